@@ -36,9 +36,6 @@ class Clip(NamedTuple):
     samples: int
     rms: float
 
-    def random_start(self, segment: int, rng: np.random.Generator) -> int:
-        return int(rng.integers(max(self.samples - segment, 0) + 1))
-
     def read_into(self, crop: Float16[np.ndarray, "samples channels"], start: int) -> int:
         """Fills `crop` from `start` on, as far as the clip goes, and returns the number of samples."""
         count = max(min(len(crop), self.samples - start), 0)
@@ -46,6 +43,12 @@ class Clip(NamedTuple):
             file.seek(start * crop.strides[0])
             file.readinto(crop[:count].data)
         return count
+
+    def loop_into(self, crop: Float16[np.ndarray, "samples channels"], start: int) -> None:
+        """Fills all of `crop`, starting over at the clip's end."""
+        filled = self.read_into(crop, start)
+        while filled < len(crop):
+            filled += self.read_into(crop[filled:], 0)
 
 
 def decode_all(files: Sequence[AudioFile], rate: int, channels: int, cache: Path) -> dict[AudioFile, Clip]:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxsep.data.cache import Clip, Format, decode_all
+from jaxsep.data.cache import Format
 from jaxsep.data.corpus import find_corpus
-from jaxsep.data.examples import Example, Examples, aligned
+from jaxsep.data.examples import Example, Examples, Recordings
 from jaxsep.data.splits import Split
 from jaxsep.runtime.errors import UserError, unknown
 from jaxsep.runtime.settings import setting
@@ -36,23 +36,15 @@ class MusicMixing:
             raise UserError("--noise is for the speech models; leave it out")
         items, augment = find_corpus(data, split, "music").items, split == "train"
         stems = sorted(items[0].sources)
-        songs: list[list[Clip]] = []
-        for speed in (self.speeds or (1,)) if augment else (1,):
-            rate = round(form.rate / speed)
-            clips = decode_all([file for item in items for file in item.sources.values()], rate, form.channels, cache)
-            songs += [aligned([clips[item.sources[stem]] for stem in stems], rate) for item in items]
+        files = [[item.sources[stem] for stem in stems] for item in items]
+        songs = Recordings(files, self.speeds if augment else (), form, cache)
         # A stem that is not a source of its own belongs to the last.
         owners = [form.sources.index(stem) if stem in form.sources else -1 for stem in stems]
         membership = np.eye(len(form.sources), dtype=np.float32)[:, owners]
-        ends = np.cumsum([song[0].samples for song in songs])
-
-        def place(rng: np.random.Generator) -> tuple[list[Clip], int]:
-            song = songs[ends.searchsorted(rng.integers(ends[-1]), "right")]
-            return song, song[0].random_start(form.segment, rng)
 
         def draw(rng: np.random.Generator) -> Example:
             remixed = augment and rng.random() < self.remix
-            places = [place(rng) for _ in stems] if remixed else [place(rng)] * len(stems)
+            places = [songs.place(rng) for _ in stems] if remixed else [songs.place(rng)] * len(stems)
             crops = np.zeros((len(stems), form.segment, form.channels), np.float16)
             for index, (song, start) in enumerate(places):
                 song[index].read_into(crops[index], start)
@@ -60,4 +52,4 @@ class MusicMixing:
             gains = 10 ** (augment * self.gain_db * rng.uniform(-1, 1, len(stems)) / 20) * np.where(negated, -1, 1)
             return Example(crops, membership * gains.astype(np.float32), swapped)
 
-        return Examples(draw, [(item.name, song[0].samples) for item, song in zip(items, songs, strict=False)])
+        return Examples(draw, [(item.name, song[0].samples) for item, song in zip(items, songs.groups, strict=False)])

@@ -7,8 +7,10 @@ import numpy as np
 
 from jaxsep.data.cache import Clip, Format, decode_all
 from jaxsep.data.corpus import find_corpus, find_noise
-from jaxsep.data.examples import Example, Examples, aligned
+from jaxsep.data.examples import Example, Examples, Recordings
+from jaxsep.data.noises import generated_noise
 from jaxsep.data.splits import Split
+from jaxsep.data.variation import add_pause, random_filter, random_line
 from jaxsep.runtime.errors import UserError, unknown
 from jaxsep.runtime.settings import setting
 
@@ -17,10 +19,17 @@ SOURCES = ("speech", "noise")
 
 @dataclass(frozen=True)
 class SpeechMixing:
-    """The `--mix.*` settings of the speech models. They apply to clean speech with `--noise`."""
+    """The `--mix.*` settings of the speech models. Pairs keep their own noise, and are never filtered or paused."""
 
     snrs: tuple[float, ...] = setting((-3, 0, 3, 6, 9, 12, 15, 18), "SNRs in dB to draw from", -60, 100)
     kinds: tuple[str, ...] = setting((), "the kinds of noise to use; by default all")
+    held_out: tuple[str, ...] = setting((), "kinds of noise to validate on, and never to train on")
+    speeds: tuple[float, ...] = setting((1.0,), "playing speeds to draw from; each is cached apart", 0.5, 2)
+    generated: float = setting(0.0, "the share of noise that is generated: babble, hum and the like", 0, 1)
+    layered: float = setting(0.0, "the share of examples with a second, quieter noise", 0, 1)
+    filter_db: float = setting(0.0, "spread of the speech's random filter; the noise's is 1.5 times as wide", 0, 20)
+    narrow: float = setting(0.0, "the share of examples cut to a narrower band, as by a telephone", 0, 1)
+    pauses: float = setting(0.0, "the share of examples whose speech is partly or wholly silenced", 0, 1)
 
     def source_names(self, data: str, wanted: tuple[str, ...]) -> tuple[str, ...]:
         if wanted not in ((), SOURCES):
@@ -34,43 +43,76 @@ class SpeechMixing:
         if corpus.kind != "pairs" and not noise:
             raise UserError(f"{data} has no clean/ and noisy/ folders, so it is taken as clean speech; add --noise DIR")
         files = [[item.sources["speech"], *filter(None, [item.mixture])] for item in corpus.items]
-        clips = decode_all([file for group in files for file in group], form.rate, form.channels, cache)
-        utterances = [aligned([clips[file] for file in group], form.rate) for group in files]
-        kinds = self._noise_clips(noise, split, form, cache) if noise else []
-        ends = np.cumsum([utterance[0].samples for utterance in utterances])
+        speeds = self.speeds if split == "train" else ()
+        utterances = Recordings(files, speeds, form, cache)
+        contents = [(item.name, group[0].samples) for item, group in zip(corpus.items, utterances.groups, strict=False)]
 
-        def draw(rng: np.random.Generator) -> Example:
-            utterance = utterances[ends.searchsorted(rng.integers(ends[-1]), "right")]
-            start = utterance[0].random_start(form.segment, rng)
+        def draw_pair(rng: np.random.Generator) -> Example:
+            pair, start = utterances.place(rng)
             crops = np.zeros((2, form.segment, form.channels), np.float16)
-            for clip, crop in zip(utterance, crops, strict=False):
+            for clip, crop in zip(pair, crops, strict=True):
                 clip.read_into(crop, start)
-            noise_gains = [0, utterance[0].rms * self._add_noise(kinds, crops[1], rng)] if kinds else [-1, 1]
-            return Example(crops, np.array([[1, 0], noise_gains], np.float32), np.zeros(2, bool))
+            return Example(crops, np.array([[1, 0], [-1, 1]], np.float32), np.zeros(2, bool))
 
-        contents = [(item.name, group[0].samples) for item, group in zip(corpus.items, utterances, strict=True)]
-        return Examples(draw, contents, [[clip.samples for clip in recordings] for recordings in kinds])
+        if not noise:
+            return Examples(draw_pair, contents)
+        kinds, made = self._recorded_noise(noise, split, speeds, form, cache), []
+        if self.generated:
+            made_files = generated_noise([group[0] for group in utterances.groups], form.rate, cache)
+            made = [clip for clip in decode_all(made_files, form.rate, form.channels, cache).values() if clip.rms]
+        lengths = [[clip.samples for clip in recordings] for recordings in kinds]
+        return Examples(lambda rng: self._draw(utterances, kinds, made, form, rng), contents, lengths)
 
-    def _noise_clips(self, folders: tuple[str, ...], split: Split, form: Format, cache: Path) -> list[list[Clip]]:
+    def _recorded_noise(
+        self, folders: tuple[str, ...], split: Split, speeds: tuple[float, ...], form: Format, cache: Path
+    ) -> list[list[Clip]]:
         """The recordings of each kind of noise."""
         if not self.snrs:
             raise UserError("mix.snrs is empty; give at least one SNR")
         found = find_noise(folders, split)
-        for kind in set(self.kinds) - set(found):
+        for kind in {*self.kinds, *self.held_out} - set(found):
             raise unknown("noise kind", kind, found)
-        chosen = {kind: found[kind] for kind in self.kinds or found}
-        clips = decode_all([file for files in chosen.values() for file in files], form.rate, form.channels, cache)
-        kinds: list[list[Clip]] = [[clips[file] for file in files if clips[file].rms] for files in chosen.values()]
-        for kind, audible in zip(chosen, kinds, strict=True):
-            if not audible:
+        trained = [kind for kind in self.kinds or found if kind not in self.held_out]
+        if not trained:
+            raise UserError("mix.held_out leaves no kind of noise to train on; hold out fewer")
+        kinds = []
+        for kind in trained if split == "train" else self.held_out or trained:
+            groups = Recordings([[file] for file in found[kind]], speeds, form, cache).groups
+            kinds.append([clip for (clip,) in groups if clip.rms])
+            if not kinds[-1]:
                 raise UserError(f"the noise {kind!r} is digital silence; remove it")
         return kinds
 
-    def _add_noise(self, kinds: list[list[Clip]], crop: np.ndarray, rng: np.random.Generator) -> float:
-        """Fills a crop with noise, and returns its gain for speech of unit RMS."""
-        recordings = kinds[rng.integers(len(kinds))]
-        clip = recordings[rng.integers(len(recordings))]
-        filled = clip.read_into(crop, int(rng.integers(clip.samples)))
-        while filled < len(crop):  # noise loops
-            filled += clip.read_into(crop[filled:], 0)
-        return 10 ** (-self.snrs[rng.integers(len(self.snrs))] / 20) / clip.rms
+    def _draw(
+        self, utterances: Recordings, kinds: list[list[Clip]], made: list[Clip], form: Format, rng: np.random.Generator
+    ) -> Example:
+        def happens(share: float) -> bool:
+            return share > 0 and rng.random() < share
+
+        def add_noise(crop: np.ndarray) -> float:
+            """Fills a crop, and returns the gain that brings it to the speech's level."""
+            recordings = made if made and happens(self.generated) else kinds[rng.integers(len(kinds))]
+            clip = recordings[rng.integers(len(recordings))]
+            clip.loop_into(crop, int(rng.integers(clip.samples)))
+            return speech.rms / clip.rms
+
+        (speech,), start = utterances.place(rng)
+        crops = np.zeros((3 if self.layered else 2, form.segment, form.channels), np.float16)
+        gains = np.eye(2, len(crops), dtype=np.float32)
+        speech.read_into(crops[0], start)
+        gains[1, 1] = add_noise(crops[1])
+        if happens(self.layered):
+            quieter = 10 ** (rng.uniform(-15, 0) / 20)
+            gains[1, 2] = add_noise(crops[2]) * quieter
+            gains[1] /= np.hypot(1, quieter)
+        gains[1] *= 10 ** (-self.snrs[rng.integers(len(self.snrs))] / 20)
+        if happens(self.pauses):
+            add_pause(crops[0], rng)
+
+        responses = None
+        if self.filter_db or self.narrow:
+            filters = [random_filter(self.filter_db * width, rng) for width in (1, 1.5, 1.5)[: len(crops)]]
+            responses = (np.stack(filters) * (random_line(form.rate, rng) if happens(self.narrow) else 1)).astype(
+                np.float32
+            )
+        return Example(crops, gains, np.zeros(len(crops), bool), responses)

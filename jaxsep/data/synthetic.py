@@ -38,7 +38,7 @@ def song(seed: int, seconds: float, rate: int) -> dict[str, Float[np.ndarray, "s
     }
     pans = np.pi / 4 + rng.uniform(-1, 1, 4) * [0.15, 0.05, 0.6, 0.1]
     return {
-        name: np.outer(_at_level(stem, rng.uniform(0.04, 0.08)), [np.cos(pan), np.sin(pan)])
+        name: np.outer(at_level(stem, rng.uniform(0.04, 0.08)), [np.cos(pan), np.sin(pan)])
         for (name, stem), pan in zip(stems.items(), pans, strict=True)
     }
 
@@ -50,10 +50,10 @@ def speech(seed: int, seconds: float, rate: int) -> Signal:
     syllables = time * rng.uniform(3, 5)
     count, index = int(syllables[-1]) + 2, syllables.astype(int)
     pitch = rng.uniform(90, 230) * np.interp(syllables, np.arange(count), rng.uniform(0.8, 1.25, count))
-    voiced = _at_level(_voice(pitch, syllables, rate, rng), 1) * np.sin(np.pi * syllables) ** 2
+    voiced = at_level(_voice(pitch, syllables, rate, rng), 1) * np.sin(np.pi * syllables) ** 2
     fricative = np.gradient(rng.standard_normal(len(time))) * (syllables % 1 < 0.2) * (rng.random(count) < 0.4)[index]
     loudness = rng.uniform(0.4, 1, count) * (np.arange(count) % rng.integers(4, 7) > 0)
-    return _at_level((voiced + 0.3 * fricative) * loudness[index], 0.05)
+    return at_level((voiced + 0.3 * fricative) * loudness[index], 0.05)
 
 
 def noises(seed: int, seconds: float, rate: int) -> dict[str, Signal]:
@@ -63,9 +63,7 @@ def noises(seed: int, seconds: float, rate: int) -> dict[str, Signal]:
     pink = np.fft.irfft(np.fft.rfft(white) / np.sqrt(np.arange(len(time) // 2 + 1) + 10), len(time))
     hum = _tone(np.full(len(time), rng.choice([50, 60])), list(rng.random(12)), rate) + 0.1 * white
     bursts = white * np.exp(-12 * (time * rng.uniform(1, 3) % 1))
-    return {
-        name: _at_level(x, 0.05) for name, x in {"white": white, "pink": pink, "hum": hum, "bursts": bursts}.items()
-    }
+    return {name: at_level(x, 0.05) for name, x in {"white": white, "pink": pink, "hum": hum, "bursts": bursts}.items()}
 
 
 def write_music(folder: Path, songs: int = 12, seconds: float = 8, rate: int = 22050) -> None:
@@ -75,7 +73,7 @@ def write_music(folder: Path, songs: int = 12, seconds: float = 8, rate: int = 2
         if not (place / "mixture.wav").exists():
             stems = song(seed, seconds, rate)
             for name, audio in {**stems, "mixture": np.sum(list(stems.values()), 0)}.items():
-                _write(place / f"{name}.wav", audio, rate)
+                write(place / f"{name}.wav", audio, rate)
 
 
 def write_speech(folder: Path, speakers: int = 30, seconds: float = 6, rate: int = 16000) -> None:
@@ -84,14 +82,14 @@ def write_speech(folder: Path, speakers: int = 30, seconds: float = 6, rate: int
         return
     for seed in range(speakers + 2):
         split = "train" if seed > 1 else "test"
-        _write(folder / "speech" / split / f"speaker{seed:02}" / "utterance.wav", speech(seed, seconds, rate), rate)
+        write(folder / "speech" / split / f"speaker{seed:02}" / "utterance.wav", speech(seed, seconds, rate), rate)
     for seed, split in enumerate(("test", "train")):
         for kind, audio in noises(seed, 2 * seconds, rate).items():
-            _write(folder / "noise" / split / kind / f"{kind}.wav", audio, rate)
-    _write(folder / "noisy.wav", speech(0, seconds, rate) + noises(0, seconds, rate)["pink"] / 2, rate)
+            write(folder / "noise" / split / kind / f"{kind}.wav", audio, rate)
+    write(folder / "noisy.wav", speech(0, seconds, rate) + noises(0, seconds, rate)["pink"] / 2, rate)
 
 
-def _write(path: Path, audio: np.ndarray, rate: int) -> None:
+def write(path: Path, audio: np.ndarray, rate: int) -> None:
     with replacing(path) as temporary:
         soundfile.write(temporary, audio, rate, "FLOAT", format="WAV")
 
@@ -109,5 +107,5 @@ def _voice(pitch: Signal, syllables: Signal, rate: int, rng: np.random.Generator
     return _tone(pitch, [(1 / (1 + ((k * pitch - formants) / 120) ** 2)).sum(0) / k for k in range(1, 21)], rate)
 
 
-def _at_level(signal: Signal, rms: float) -> Signal:
+def at_level(signal: Signal, rms: float) -> Signal:
     return signal * rms / (np.sqrt(np.mean(signal**2)) + 1e-12)

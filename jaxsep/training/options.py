@@ -21,12 +21,13 @@ class Options:
     accumulate: int = setting(1, "split each batch into this many passes, to save memory", 1)
     seed: int = setting(0, "of the weights, the examples and the dropout", 0, 2**31 - 1)
 
-    optimizer: Literal["adam", "rmsprop"] = setting("adam", "optimiser")
+    optimizer: Literal["adam", "rmsprop", "muon"] = setting("adam", "optimiser")
     learning_rate: float = setting(1e-3, "peak learning rate", 0)
     warmup_steps: int = setting(50, "steps over which the learning rate rises", 0)
     schedule: Literal["constant", "cosine"] = setting("constant", "the learning rate after the warm-up")
     decay_steps: int | None = setting(None, "the step at which the cosine schedule ends, at 1% of the peak", 1)
     clip_norm: float | None = setting(5.0, "clip the gradient to this norm", 1e-12)
+    weight_decay: float = setting(0.0, "shrink the weights by this times the learning rate at each step", 0, 10)
     average: float = setting(0.995, "decay of the moving average of the weights that is scored and kept", 0, 0.999999)
 
     epoch_steps: int = setting(2000, "steps between validations", 1)

@@ -16,6 +16,13 @@ from jaxsep.training.options import Options
 
 Metrics = dict[str, Array]
 
+# Each gives the direction to step against. RMSprop's accumulator starts at 1: from optax's 0, its first steps are huge.
+OPTIMIZERS = {
+    "adam": optax.scale_by_adam,
+    "rmsprop": lambda: optax.scale_by_rms(initial_scale=1.0),
+    "muon": lambda: optax.contrib.muon(learning_rate=-1.0, consistent_rms=0.2),
+}
+
 
 class State(NamedTuple):
     step: Int[Array, ""]
@@ -53,9 +60,7 @@ class Steps:
         self.network: Any = config.network.clone(
             dtype=compute_dtype(self.options.precision, config.network.mostly_matmuls()), remat=self.options.remat
         )
-        # RMSprop's accumulator starts at 1: from optax's 0, its first steps are huge.
-        adam = self.options.optimizer == "adam"
-        self.optimizer = optax.scale_by_adam() if adam else optax.scale_by_rms(initial_scale=1.0)
+        self.optimizer = OPTIMIZERS[self.options.optimizer]()
 
     def init(self, knobs: Knobs, sample: Example) -> State:
         variables = knobs.objective.init(self.network, jax.random.key(knobs.seed), mix(sample))
@@ -79,12 +84,14 @@ class Steps:
         rate = schedule(self.options, state.step) * knobs.learning_rate
         good = jnp.isfinite(metrics["loss"] + sum(norms.values()))
 
-        updates = self.optimizer.update(gradients, state.optimizer)[0]
+        updates = self.optimizer.update(gradients, state.optimizer, _params(variables))[0]
+        if self.options.weight_decay:
+            updates = optax.tree.add_scale(updates, self.options.weight_decay, _params(variables))
         params = optax.tree.add_scale(_params(variables), -rate, updates)
         variables = optax.tree.where(good, _with_params(variables, params), state.variables)
         # The moments change only once the weights have read them. Otherwise a CPU copies them all first.
         variables, moments = fence((variables, state.optimizer))
-        moments = optax.tree.where(good, self.optimizer.update(gradients, moments)[1], moments)
+        moments = optax.tree.where(good, self.optimizer.update(gradients, moments, _params(variables))[1], moments)
         average = state.average
         if average is not None:
             decay = jnp.minimum(self.options.average, (1 + state.step) / (10 + state.step))

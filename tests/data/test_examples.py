@@ -5,9 +5,10 @@ import soundfile
 from jaxsep import UserError
 from jaxsep.audio.files import AudioFile
 from jaxsep.data.cache import Format, decode_all
-from jaxsep.data.examples import mix
+from jaxsep.data.examples import Example, mix
 from jaxsep.data.music import MusicMixing
 from jaxsep.data.speech import SpeechMixing
+from jaxsep.data.variation import random_filter
 
 SPEECH = Format(("speech", "noise"), 16000, 1, 48000)
 
@@ -88,3 +89,48 @@ def test_a_pair_gives_the_speech_and_the_difference(tmp_path):
     write(tmp_path / "noisy" / "a.wav", np.full(48010, 1.0), 16000)
     sources = sources_of(SpeechMixing().examples(str(tmp_path), (), "train", SPEECH, tmp_path / ".cache"), 2)
     assert (sources[:, 0] == 0.25).all() and (sources[:, 1] == 0.75).all()
+
+
+def test_held_out_noise_is_only_validated_on(tmp_path):
+    write(tmp_path / "speech" / "a.wav", np.ones(50_000), 16000)
+    for kind, level in {"up": 1.0, "down": -1.0}.items():
+        write(tmp_path / "noise" / f"{kind}.wav", np.full(1000, level), 16000)
+    mixing, folders = (
+        SpeechMixing(held_out=("down",), layered=1),
+        (str(tmp_path / "speech"), (str(tmp_path / "noise"),)),
+    )
+    for split, sign in {"train": 1, "valid": -1}.items():
+        assert (sign * sources_of(mixing.examples(*folders, split, SPEECH, tmp_path / ".cache"))[:, 1] > 0).all()
+    with pytest.raises(UserError, match="no kind of noise to train on"):
+        SpeechMixing(held_out=("down", "up")).examples(*folders, "train", SPEECH, tmp_path / ".cache")
+
+
+@pytest.mark.parametrize("samples", [4096, 3001])
+def test_a_filter_has_its_response_and_keeps_the_level(samples):
+    rng = np.random.default_rng(0)
+    crops, response = rng.standard_normal((1, 1, samples, 1)).astype(np.float16), random_filter(6, rng)
+    filtered = np.asarray(mix(Example(crops, np.ones((1, 1, 1)), np.zeros((1, 1), bool), response[None, None])))
+    found = abs(np.fft.rfft(filtered.ravel()) / np.fft.rfft(crops.ravel().astype(float)))
+    expected = np.interp(np.fft.rfftfreq(samples), np.linspace(0, 0.5, len(response)), response)
+    np.testing.assert_allclose(found / found.mean(), expected / expected.mean(), rtol=1e-3)
+    assert filtered.std() == pytest.approx(crops.std(dtype=float), rel=0.02)
+
+
+def test_varied_examples_keep_their_snr_and_do_not_depend_on_the_cache(speech, tmp_path):
+    mixing = SpeechMixing((10,), speeds=(0.9, 1.1), generated=0.7, layered=0.5, filter_db=4, narrow=0.3)
+    folders = str(speech / "speech"), (str(speech / "noise"),)
+    first, second = (sources_of(mixing.examples(*folders, "train", SPEECH, tmp_path / name), 64) for name in "ab")
+    np.testing.assert_array_equal(first, second)
+    power = np.square(first).sum((2, 3))
+    assert np.median(10 * np.log10(power[:, 0] / power[:, 1])) == pytest.approx(10, abs=1)
+
+
+def test_pauses_silence_one_end_of_their_share_of_the_speech(tmp_path):
+    for folder in ("speech", "noise"):
+        write(tmp_path / folder / "a.wav", np.ones(50_000), 16000)
+    folders, form = (str(tmp_path / "speech"), (str(tmp_path / "noise"),)), SPEECH._replace(segment=4000)
+    speech = sources_of(SpeechMixing(pauses=0.5).examples(*folders, "train", form, tmp_path / ".cache"), 400)[
+        :, 0, :, 0
+    ]
+    assert (speech[:, [0, -1]] == 0).mean(0) == pytest.approx([0.27, 0.27], abs=0.07)
+    assert abs(np.diff(speech)).max() < 0.01  # no click
