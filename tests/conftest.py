@@ -52,6 +52,7 @@ def tiny_network():
         "demucs": {"depth": 2, "width": 8, "segment": 512},
         "lstm": {"depth": 2, "width": 16, "segment": 4000},
         "dnn cnn": {"width": 16, "segment": 4000},
+        "compact": {"depth": 2, "width": 8, "segment": 4096},
         "segan": {"widths": (8, 8, 16), "segment": 512},
     }
 

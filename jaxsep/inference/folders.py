@@ -4,17 +4,15 @@ import hashlib
 import itertools
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
-import soundfile
-
+from jaxsep.audio.encodings import Encoding
 from jaxsep.audio.files import AudioFile, find_audio, is_audio, visible
+from jaxsep.audio.writing import comment_of, write_sources
 from jaxsep.inference.separator import Separator
 from jaxsep.runtime.errors import UserError
-from jaxsep.runtime.storage import replacing
 
-WAV_LIMIT_BYTES = 3.5 * 2**30  # short of 4 GiB, since a compressed file only estimates its length
 TAG = "separated by jaxsep from "
 
 
@@ -26,7 +24,7 @@ def plan_outputs(inputs: Iterable[Path], out: Path) -> dict[Path, Path]:
         if given.is_dir():
             found = find_audio(given)
             if out.resolve().is_relative_to(given.resolve()):  # a second run must not separate the first's output
-                found = [path for path in found if not _tag_of(path).startswith(TAG)]
+                found = [path for path in found if not comment_of(path).startswith(TAG)]
             if not found:
                 raise UserError(f"no audio files in {given}; give files, or a folder that holds some")
         for path in found:
@@ -41,37 +39,21 @@ def plan_outputs(inputs: Iterable[Path], out: Path) -> dict[Path, Path]:
     return plan
 
 
-def separate_file(separator: Separator, path: Path, folder: Path) -> None:
-    """Streams one file into folder/<source>.wav, in float32. After a failure nothing is left."""
+def separate_file(separator: Separator, path: Path, folder: Path, encoding: Encoding) -> float:
+    """Streams one file into folder/<source>.<suffix>, and returns the sources' gain. A failure leaves nothing."""
     audio = AudioFile(path)
-    large = audio.header.seconds * audio.rate * audio.channels * 4 > WAV_LIMIT_BYTES
-    with ExitStack() as stack:
-        stack.callback(_remove_if_empty, folder)
-        writers: dict[str, soundfile.SoundFile] = {}
-        for sources in separator.separate_blocks(audio.blocks, audio.rate, audio.channels):
-            for name, block in sources.items():
-                if name not in writers:
-                    temporary = stack.enter_context(replacing(folder / f"{name}.wav"))
-                    options = {"subtype": "FLOAT", "format": "RF64" if large else "WAV"}
-                    file = stack.enter_context(temporary.open("wb"))
-                    writer = soundfile.SoundFile(
-                        file.fileno(), "w", audio.rate, block.shape[1], closefd=False, **options
-                    )
-                    writers[name] = stack.enter_context(writer)
-                    writer.comment = _tag(path)
-                try:
-                    writers[name].write(block)
-                except soundfile.LibsndfileError as error:
-                    raise OSError(f"cannot write to {folder} ({error.error_string}); is the disk full?") from None
-        earlier = {file.stem: file for file in visible(folder) if _tag_of(file) == _tag(path)}
-    if earlier.keys() & writers.keys():  # the rest of a result that this one replaces would no longer add up
-        for name in earlier.keys() - writers.keys():
-            earlier[name].unlink()
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
+    try:
+        blocks = separator.separate_blocks(audio.blocks, audio.rate, audio.channels)
+        own = (file for file in visible(folder) if comment_of(file) == _tag(path)) if folder.is_dir() else ()
+        earlier = {file for file in own if file.suffix == encoding.suffix}
+        written, gain = write_sources(blocks, folder, audio.header, encoding, _tag(path))
+    finally:
+        with suppress(OSError):
+            folder.rmdir()  # only if it is empty
+    if earlier.intersection(written):  # the rest of a result that this one replaces would no longer add up
+        for file in earlier.difference(written):
+            file.unlink()
+    return gain
 
 
 def _tag(path: Path) -> str:
@@ -79,15 +61,7 @@ def _tag(path: Path) -> str:
     return TAG + hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
 
 
-def _tag_of(path: Path) -> str:
-    try:
-        with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
-            return file.comment
-    except (soundfile.LibsndfileError, OSError):
-        return ""
-
-
 def _is_free(folder: Path, source: Path) -> bool:
     if not folder.is_dir():
         return not folder.exists()
-    return all(_tag_of(path) == _tag(source) for path in visible(folder) if is_audio(path))
+    return all(comment_of(path) == _tag(source) for path in visible(folder) if is_audio(path))

@@ -6,14 +6,15 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxsep.inference.methods import METHODS
-from jaxsep.inference.separator import Separator
+from jaxsep.inference.methods import METHODS, SHIPPED
+from jaxsep.inference.separator import Limit, Separator
 from jaxsep.models.registry import MODELS
 from jaxsep.runtime import settings
 from jaxsep.runtime.buckets import as_path, local_copy
 from jaxsep.runtime.errors import UserError, unknown
 
 WEIGHTS_NAME = "model.safetensors"
+SHIPPED_WEIGHTS = Path(__file__).parents[1] / "pretrained" / WEIGHTS_NAME
 
 
 class ModelSpec(NamedTuple):
@@ -43,6 +44,8 @@ class ModelSpec(NamedTuple):
     def weights(self) -> Path:
         """The weights file that the target names."""
         path = as_path(self.target)
+        if self.target == SHIPPED and not (path.is_file() or (path / WEIGHTS_NAME).exists()):
+            return SHIPPED_WEIGHTS
         if path.is_dir():
             if not (path / WEIGHTS_NAME).exists():
                 raise UserError(f"{path} has no {WEIGHTS_NAME}; give a run folder that has finished an epoch")
@@ -53,25 +56,26 @@ class ModelSpec(NamedTuple):
             raise UserError(f"{path} needs training: run `jaxsep train --model {path}`, then give its run folder")
         if path.suffix or len(path.parts) > 1:
             raise UserError(f"{path} does not exist; give a run folder, a weights file or a method's name")
-        raise unknown("model", self.target, METHODS)
+        raise unknown("model", self.target, [SHIPPED, *METHODS])
 
 
 def load(model: str | os.PathLike[str] | None = None, **changes: Any) -> Separator:
     """A separator from a run folder, a weights file or a method's name, with any inference settings.
 
+    Without a model, it is the speech enhancer that ships with the package.
+
     >>> sources = jaxsep.load("runs/m2", depth=4)(audio, rate)
     """
-    if model is None:
-        raise UserError("name a model: a run folder, a weights file, or a method such as logmmse")
-    spec = ModelSpec.parse(model)
+    spec = ModelSpec.parse(SHIPPED_WEIGHTS if model is None else model)
     changes = settings.flatten(spec.settings) | changes
     if spec.target in METHODS:
-        return Separator(settings.update(pkgutil.resolve_name(METHODS[spec.target])(), changes))
+        return Separator(*settings.update_all([pkgutil.resolve_name(METHODS[spec.target])(), Limit()], changes))
 
     from jaxsep.inference.weights import read_weights  # Flax is slow to import, and the methods above need none
 
     recipe, network, variables = read_weights(spec.weights)
-    return Separator(settings.update(recipe.inference, changes).bind(network, variables))
+    inference, limit = settings.update_all([recipe.inference, Limit()], changes)
+    return Separator(inference.bind(network, variables), limit)
 
 
 def _exists(text: str) -> bool:

@@ -1,5 +1,8 @@
 """The methods that need no training: a name and where to import it, so that listing them imports nothing."""
 
+SHIPPED = "compact"
+"""The model whose trained weights are in the package."""
+
 METHODS: dict[str, str] = {
     "specsub": "jaxsep.classical.gains:SpectralSubtraction",
     "wiener": "jaxsep.classical.gains:Wiener",

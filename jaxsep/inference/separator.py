@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxsep.audio.resample import Block, resample_blocks
 from jaxsep.audio.stream import Method, Sources, Stream
 from jaxsep.inference.windows import SampleQueue, cut, join, spread_sample
 from jaxsep.runtime.errors import UserError
+from jaxsep.runtime.settings import setting
 
 MAX_CHANNELS = 256
 MIN_RATE, MAX_RATE = 1000, 768_000
@@ -20,11 +22,23 @@ Reader = Callable[[], Iterable[Block]]
 """Gives a recording's blocks from its start, each time that it is called."""
 
 
+@dataclass(frozen=True)
+class Limit:
+    """A setting of every enhancer."""
+
+    limit_db: float | None = setting(None, "turn the noise down by no more than this", 0, 200)
+
+    @property
+    def kept(self) -> float:
+        """The share of the noise that stays with the speech."""
+        return 0 if self.limit_db is None else 10 ** (-self.limit_db / 20)
+
+
 class Separator:
     """Turns a mixture into named sources, at the mixture's rate and length."""
 
-    def __init__(self, method: Method) -> None:
-        self.method = method
+    def __init__(self, method: Method, limit: Limit | None = None) -> None:
+        self.method, self.kept = method, limit.kept if limit else 0
         self._streams: dict[tuple[int, int], Stream] = {}
 
     def __call__(self, audio: ArrayLike, rate: int, state: Any = None) -> dict[str, np.ndarray]:
@@ -67,6 +81,8 @@ class Separator:
                 raise UserError("the result is not finite; check the weights and the level of the input")
             original = mixture.take(len(block))
             sources = dict(zip(names, np.split(block, len(names), axis=1), strict=True))
+            if self.kept:
+                sources[names[0]] = sources[names[0]] + self.kept * (original - sum(sources.values()))
             if stream.residual:
                 sources[stream.residual] = original - sum(sources.values())
             yield sources
@@ -78,6 +94,8 @@ class Separator:
             raise UserError(f"{channels} channels are more than {MAX_CHANNELS}; audio is (samples, channels)")
         if (rate, channels) not in self._streams:
             self._streams[rate, channels] = self.method.stream(int(rate), channels)
+        if self.kept and self._streams[rate, channels].residual != "noise":
+            raise UserError("limit_db is for enhancers, which give speech and noise; leave it out")
         return self._streams[rate, channels]
 
 

@@ -28,15 +28,15 @@ def read_weights(path: Path) -> tuple[Recipe, Network, Variables]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads(file.metadata()["jaxsep"])
-            if header["format"] > FORMAT_VERSION:
-                raise UserError(f"it has format {header['format']}, which needs a newer jaxsep")
+            if header["format"] != FORMAT_VERSION:
+                raise UserError(f"it has format {header['format']!r}, which needs a newer jaxsep")
+            recipe = find_recipe(header["model"])
+            network = settings.update(recipe.network, header["settings"], "model.")
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
-        recipe = find_recipe(header["model"])
-        network = settings.update(recipe.network, header["settings"], "model.")
         check_shapes(network, arrays)
     except UserError as error:
         raise UserError(f"cannot load {path}: {error}") from None
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError):
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, RecursionError):
         raise UserError(f"{path} is damaged or is not a jaxsep weights file; give a model.safetensors") from None
     return recipe, network, unflatten_dict(arrays, sep="/")
 

@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 from jaxsep.layers.filters import sinc_resample
 from jaxsep.layers.lstm import LSTM
 from jaxsep.layers.modules import Conv, ConvTranspose, Dense, glu
-from jaxsep.models.recipe import AS_PUBLISHED, Audio, Network, Recipe, Stems, with_residual
-from jaxsep.models.waveform import SILENCE, SMALL_MUSIC, ChunkedInference, WaveformLoss
+from jaxsep.models.recipe import AS_PUBLISHED, Audio, Recipe, Stems
+from jaxsep.models.waveform import SILENCE, SMALL_MUSIC, ChunkedInference, WaveformLoss, WaveformNetwork
 from jaxsep.runtime.settings import setting
 
 WIDTH, STRIDE, RESCALE = 8, 4, 0.1
@@ -33,12 +33,11 @@ class Decoder(nn.Module):
     @nn.compact
     def __call__(self, x: Features) -> Features:
         x = glu(Conv(2 * x.shape[-1], 3, rescale=RESCALE, dtype=self.dtype, name="gate")(x))
-        return ConvTranspose(self.features, WIDTH, STRIDE, padded=False, rescale=RESCALE, dtype=self.dtype, name="up")(
-            x
-        )
+        up = ConvTranspose(self.features, WIDTH, STRIDE, padded=False, rescale=RESCALE, dtype=self.dtype, name="up")
+        return up(x)
 
 
-class Demucs(Network):
+class Demucs(WaveformNetwork):
     """A strided convolutional U-Net around a bidirectional LSTM, at twice the sample rate."""
 
     depth: int = setting(6, "encoder layers, each at a quarter of the rate and twice the channels", 1, 8)
@@ -70,9 +69,6 @@ class Demucs(Network):
 
         y = _resample(x.astype(jnp.float32), 2, 1)[:, before : before + samples] * level + mean
         return [y.reshape(batch, samples, -1, self.channels).swapaxes(1, 2)]
-
-    def separate(self, mixture: Audio) -> Stems:
-        return with_residual(self(mixture)[0][:, :-1], mixture)
 
     @nn.nowrap
     def mostly_matmuls(self) -> bool:

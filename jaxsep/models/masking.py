@@ -14,8 +14,8 @@ from jaxsep import dsp
 from jaxsep.audio.stream import Method, Sources, Stream
 from jaxsep.layers.filters import leaky_sum
 from jaxsep.layers.modules import Dense
-from jaxsep.models.recipe import Audio, Loss, Network, Objective, Stems, Variables, forward, with_residual
-from jaxsep.runtime.devices import Precision, compute_dtype, fence, jit_with_fences
+from jaxsep.models.recipe import Audio, Inference, Loss, Network, Objective, Stems, Variables, forward, with_residual
+from jaxsep.runtime.devices import fence, jit_with_fences
 from jaxsep.runtime.errors import UserError
 from jaxsep.runtime.settings import setting
 
@@ -84,9 +84,9 @@ class MaskNetwork(Network):
         return (x - mean.value) / std.value
 
 
-def spectrum(audio: Audio) -> Spectrum:
+def spectrum(audio: Audio, hop: int = HOP) -> Spectrum:
     """Padded to whole hops, so that the last samples lie under two frames like the rest."""
-    return dsp.stft(jnp.pad(audio[..., 0], ((0, 0), (0, -audio.shape[1] % HOP))), N_FFT, HOP)
+    return dsp.stft(jnp.pad(audio[..., 0], ((0, 0), (0, -audio.shape[1] % hop))), 2 * hop, hop)
 
 
 class MaskLoss(Objective):
@@ -101,22 +101,21 @@ class MaskLoss(Objective):
 
 
 @dataclass(frozen=True)
-class MaskInference:
+class MaskInference(Inference):
     phase: Literal["mixture", "random"] = setting("mixture", "the phase that Griffin-Lim starts from")
     iterations: int | None = setting(None, "of Griffin-Lim; by default 0 from the mixture's phase, else 100", 0, 10_000)
     momentum: float = setting(0.0, "of Griffin-Lim", 0, 1)
     smooth: bool = setting(False, "smooth the cells between harmonic ridges")
-    precision: Precision = setting("auto", "type of the matmul operands")
 
-    def bind(self, network: Any, variables: Variables) -> Method:
-        return MaskedStream(network.clone(dtype=compute_dtype(self.precision)), variables, self)
+    def method(self, network: Any, variables: Variables) -> Method:
+        return MaskedStream(network, variables, self)
 
 
 class MaskedStream:
     """The network's state carries from chunk to chunk. Only Griffin-Lim needs the chunks to overlap."""
 
     def __init__(self, network: Any, variables: Variables, inference: MaskInference) -> None:
-        self.network, self.variables, self.inference = network, jax.device_put(variables), inference
+        self.network, self.variables, self.inference = network, variables, inference
         default = 100 if inference.phase == "random" else 0
         self.iterations = default if inference.iterations is None else inference.iterations
         self.uses_griffin_lim = self.iterations > 0 or inference.phase == "random"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxsep.audio.stream import Method
+from jaxsep.runtime.devices import Precision, compute_dtype
 from jaxsep.runtime.errors import UserError
 from jaxsep.runtime.settings import setting
 
@@ -37,7 +38,7 @@ class Network(nn.Module, kw_only=True):
 
     def __post_init__(self) -> None:
         for name in self.sources:  # they become file names
-            if re.search(r"^\.|[/\\:\x00]", name) or not name or self.sources.count(name) > 1:
+            if re.search(r"^\.|[/\\:]", name) or not (name and name.isprintable()) or self.sources.count(name) > 1:
                 raise UserError(f"model.sources must be distinct plain names, and {name!r} is not")
         if len(self.sources) == 1:
             raise UserError(f"model.sources needs two names or more, such as {self.sources[0]},rest")
@@ -46,6 +47,11 @@ class Network(nn.Module, kw_only=True):
     def separate(self, mixture: Audio) -> Stems:
         """The estimate of every source, without dropout or batch statistics."""
         raise NotImplementedError
+
+    @nn.nowrap
+    def at_rate(self, rate: int) -> "Network":
+        """The network for a recording at this rate. Most know only their own, and get the recording resampled."""
+        return self
 
     @nn.nowrap
     def mostly_matmuls(self) -> bool:
@@ -100,10 +106,17 @@ def forward(
     return network.apply(variables, *inputs, rngs={"dropout": key}, mutable=["batch_stats"], **options)  # type: ignore[return-value]
 
 
-class Inference(Protocol):
-    """A frozen dataclass of the settings that follow a model's path, as in `runs/m2:depth=4`."""
+@dataclass(frozen=True)
+class Inference:
+    """How a trained network separates. Its fields are the settings after a model's path, as in `runs/m2:depth=4`."""
 
-    def bind(self, network: Any, variables: Variables) -> Method: ...
+    precision: Precision = setting("auto", "type of the matmul operands")
+
+    def bind(self, network: Any, variables: Variables) -> Method:
+        return self.method(network.clone(dtype=compute_dtype(self.precision)), jax.device_put(variables))
+
+    def method(self, network: Any, variables: Variables) -> Method:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ MODELS = {
     "dnn": "jaxsep.models.mask_networks:DNN_MASK",
     "cnn": "jaxsep.models.mask_networks:CNN_MASK",
     "segan": "jaxsep.models.segan:SEGAN",
+    "compact": "jaxsep.models.compact:COMPACT",
 }
 
 

@@ -1,15 +1,14 @@
-"""The loss and the inference that the networks from waveform to waveform share."""
+"""The base class, the loss and the inference that the networks from waveform to waveform share."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxsep.audio.stream import Method, Sources, Stream
-from jaxsep.models.recipe import Audio, Loss, Objective, Stems, Variables, forward
-from jaxsep.runtime.devices import Precision, compute_dtype, jit_with_fences, on_cpu
+from jaxsep.models.recipe import Audio, Inference, Loss, Network, Objective, Stems, Variables, forward, with_residual
+from jaxsep.runtime.devices import jit_with_fences, on_cpu
 from jaxsep.runtime.settings import setting
 
 SILENCE = 1e-10
@@ -21,6 +20,13 @@ SMALL_MUSIC = {
 
 def rms(audio: Audio) -> Float[Array, "batch 1 1"]:
     return jnp.sqrt(jnp.square(audio).mean((1, 2), keepdims=True) + SILENCE**2)
+
+
+class WaveformNetwork(Network):
+    """Calling it on a mixture gives a list of estimates of all the sources, one for each head. The last is the best."""
+
+    def separate(self, mixture: Audio) -> Stems:
+        return with_residual(self(mixture)[-1][:, :-1], mixture)
 
 
 class WaveformLoss(Objective):
@@ -45,34 +51,35 @@ class WaveformLoss(Objective):
 
 
 @dataclass(frozen=True)
-class ChunkedInference:
+class ChunkedInference(Inference):
     """Cross-faded chunks of the training length."""
 
     overlap: float = setting(0.25, "the share of a chunk that overlaps the next", 0, 0.5)
     batch_size: int | None = setting(None, "chunks a call; by default 1 on a CPU and 16 elsewhere", 1, 4096)
-    precision: Precision = setting("auto", "type of the matmul operands")
 
-    def bind(self, network: Any, variables: Variables) -> Method:
-        return ChunkedNetwork(network.clone(dtype=compute_dtype(self.precision)), variables, self)
+    def method(self, network: Any, variables: Variables) -> Method:
+        return ChunkedNetwork(network, variables, self)
 
 
 class ChunkedNetwork:
     def __init__(self, network: Any, variables: Variables, inference: ChunkedInference) -> None:
-        self.network, self.variables, self.inference = network, jax.device_put(variables), inference
-        self.separate = jit_with_fences(self._separate)
-
-    def _separate(self, variables: Variables, windows: Audio) -> Sources:
-        stems = self.network.apply(variables, windows, method="separate")
-        return {name: stems[:, index] for index, name in enumerate(self.network.sources[:-1])}
+        self.network, self.variables, self.inference = network, variables, inference
+        self.separate = jit_with_fences(_separate, static_argnums=0)
 
     def stream(self, rate: int, channels: int) -> Stream:
+        network = self.network.at_rate(rate)
         return Stream(
-            rate=self.network.rate,
-            chunk=self.network.segment,
-            process=lambda state, windows: (state, self.separate(self.variables, windows)),
-            fade=int(self.inference.overlap * self.network.segment),
+            rate=network.rate,
+            chunk=network.segment,
+            process=lambda state, windows: (state, self.separate(network, self.variables, windows)),
+            fade=int(self.inference.overlap * network.segment),
             mirror=True,
-            channels=self.network.channels,
+            channels=network.channels,
             batch=self.inference.batch_size or (1 if on_cpu() else 16),
-            residual=self.network.sources[-1],
+            residual=network.sources[-1],
         )
+
+
+def _separate(network: Any, variables: Variables, windows: Audio) -> Sources:
+    stems = network.apply(variables, windows, method="separate")
+    return {name: stems[:, index] for index, name in enumerate(network.sources[:-1])}

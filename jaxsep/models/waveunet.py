@@ -12,8 +12,8 @@ from jaxsep.audio.stream import Method
 from jaxsep.layers.modules import Conv
 from jaxsep.layers.norm import NormRelu
 from jaxsep.layers.resampling import downsample
-from jaxsep.models.recipe import AS_PUBLISHED, Audio, Network, Recipe, Stems, Variables, with_residual
-from jaxsep.models.waveform import SMALL_MUSIC, ChunkedInference, WaveformLoss, rms
+from jaxsep.models.recipe import AS_PUBLISHED, Audio, Recipe, Stems, Variables, with_residual
+from jaxsep.models.waveform import SMALL_MUSIC, ChunkedInference, WaveformLoss, WaveformNetwork, rms
 from jaxsep.runtime.errors import UserError
 from jaxsep.runtime.settings import setting
 
@@ -35,7 +35,7 @@ class Unit(nn.Module):
         return NormRelu(self.norm, name="norm")(x)
 
 
-class WaveUNet(Network):
+class WaveUNet(WaveformNetwork):
     """Each decoder level joins its encoder level to the decoder level below."""
 
     depth: int = setting(6, "levels, each at a quarter of the rate of the one above", 2, 8)
@@ -57,9 +57,6 @@ class WaveUNet(Network):
         x = jnp.pad(mixture / level, ((0, 0), (0, -samples % FACTOR ** (self.depth - 1)), (0, 0)))
         tops = self.decode(self.encode(x))
         return [self.head(f"head{j}", top, x)[:, :, :samples] * level[:, None] for j, top in tops.items()]
-
-    def separate(self, mixture: Audio) -> Stems:
-        return with_residual(self(mixture)[-1][:, :-1], mixture)
 
     @nn.nowrap
     def mostly_matmuls(self) -> bool:

@@ -29,7 +29,8 @@ def fence(x: T) -> T:
 
 def jit_with_fences(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit` for a whole program, such that `fence` holds: JAX 0.10 drops barriers before it fuses."""
-    passes = {"xla_disable_hlo_passes": "cse_barrier_expander"} if on_cpu() else None
+    # The second pass turns a tiny loop into one kernel, and then fails on any barrier in it.
+    passes = {"xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting"} if on_cpu() else None
     return jax.jit(function, compiler_options=passes, **options)
 
 

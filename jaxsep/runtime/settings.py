@@ -4,12 +4,13 @@ import dataclasses
 import math
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 from jaxsep.runtime.errors import UserError, unknown
 
 T = TypeVar("T")
+MAX_ITEMS = 4096
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -49,6 +50,14 @@ def update(config: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     return dataclasses.replace(config, **parsed)  # type: ignore[type-var]
 
 
+def update_all(configs: Sequence[Any], changes: Mapping[str, Any], prefix: str = "") -> list[Any]:
+    """`update` for several dataclasses that share one set of names."""
+    known = [name for config in configs for name in fields(config)]
+    for name in changes.keys() - known:
+        raise unknown("setting", prefix + name, (prefix + other for other in known))
+    return [update(each, {k: x for k, x in changes.items() if k in fields(each)}, prefix) for each in configs]
+
+
 def _parse(name: str, value: Any, kind: Any, limits: Mapping[str, Any]) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     word = str(value).strip().lower()
@@ -57,6 +66,8 @@ def _parse(name: str, value: Any, kind: Any, limits: Mapping[str, Any]) -> Any:
     if origin is tuple:
         items = [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
         items = items if isinstance(items, list | tuple) else [items]
+        if len(items) > MAX_ITEMS:
+            raise UserError(f"{name} has {len(items):,} items; give at most {MAX_ITEMS:,}")
         return tuple(_parse(name, item, arguments[0], limits) for item in items)
     if origin is Literal:
         choices = {str(choice): choice for choice in arguments}

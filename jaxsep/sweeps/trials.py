@@ -11,6 +11,7 @@ from typing import Any
 
 from jaxsep.evaluation.settings import Evaluation
 from jaxsep.inference.methods import METHODS
+from jaxsep.inference.separator import Limit
 from jaxsep.models.registry import MODELS, find_recipe
 from jaxsep.runtime import settings
 from jaxsep.runtime.buckets import is_remote
@@ -181,23 +182,30 @@ def _checked_part(model: str, preset: str | None, prefix: str, part: str) -> Set
             if (word := name.removeprefix(prefix)) in KEYWORDS:
                 raise UserError(f"{word} is in the wrong table; move it to the top of the file")
             raise unknown("setting", name, [*_names(model, preset), *KEYWORDS])
-    updated = settings.update(sections[prefix], {name.removeprefix(prefix): x for name, x in changes.items()}, prefix)
-    values = {name: getattr(updated, name.removeprefix(prefix)) for name in changes}
+    parts = settings.update_all(sections[prefix], {name.removeprefix(prefix): x for name, x in changes.items()}, prefix)
+    values = {
+        prefix + name: x for each in parts for name, x in settings.values(each).items() if prefix + name in changes
+    }
     return {name: _absolute(x) if name in PATHS and x else x for name, x in values.items()}
 
 
 @cache
-def _sections(model: str, preset: str | None) -> dict[str, Any]:
-    """The dataclass that each prefix's settings belong to."""
+def _sections(model: str, preset: str | None) -> dict[str, list[Any]]:
+    """The dataclasses that each prefix's settings belong to."""
     if model in METHODS:
-        return {"": Evaluation(), INFERENCE: pkgutil.resolve_name(METHODS[model])(), EVALUATE: Evaluation()}
-    training = {prefix: getattr(defaults(model, preset), part) for part, prefix in PREFIXES.items()}
-    return training | {INFERENCE: find_recipe(model).inference, EVALUATE: Evaluation()}
+        return {
+            "": [Evaluation()],
+            INFERENCE: [pkgutil.resolve_name(METHODS[model])(), Limit()],
+            EVALUATE: [Evaluation()],
+        }
+    training = {prefix: [getattr(defaults(model, preset), part)] for part, prefix in PREFIXES.items()}
+    return training | {INFERENCE: [find_recipe(model).inference, Limit()], EVALUATE: [Evaluation()]}
 
 
 @cache
 def _names(model: str, preset: str | None) -> list[str]:
-    return [prefix + name for prefix, part in _sections(model, preset).items() for name in settings.fields(part)]
+    sections = _sections(model, preset).items()
+    return [prefix + name for prefix, parts in sections for part in parts for name in settings.fields(part)]
 
 
 @cache

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from jaxsep.models.recipe import Network, Objective
 
 FORMAT_VERSION = 1
+MAX_BYTES = 1 << 20
 PREFIXES = {"options": "", "network": "model.", "objective": "loss.", "mixing": "mix."}
 HOST_SETTINGS = ("coordinator", "hosts", "host_index")  # of one process, not of the run
 LIMITS = ("steps", "minutes")
@@ -84,10 +85,16 @@ class Config:
 
 def read_settings(path: Path) -> dict[str, Any]:
     """A TOML file's settings by dotted name. "model" is the model's name, and there may be a "preset"."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file; check the path")
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a settings file; check the path")
     try:
         found = settings.flatten(tomllib.loads(path.read_bytes().decode("utf-8-sig")))
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise UserError(f"{path} nests too deeply to be a settings file") from None
     except tomllib.TOMLDecodeError as error:
         hint = '; write name = "..." under [model]' * ("Cannot overwrite" in str(error))
         raise UserError(f"{path} is not valid TOML: {error}{hint}") from None

@@ -13,4 +13,5 @@ TWINS = {
     "dnn": "profiling.twins.masks:DnnTwin",
     "cnn": "profiling.twins.masks:CnnTwin",
     "segan": "profiling.twins.segan:SeganTwin",
+    "compact": "profiling.twins.compact:CompactTwin",
 }

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from jaxsep.dsp import mel_filters
-from jaxsep.models.masking import BINS, HOP, LEVEL_DECAY, N_FFT, POWER_FLOOR
-from profiling.twins.weights import assign, copy_lstm, copy_weights
+from jaxsep.models.masking import HOP, LEVEL_DECAY, N_FFT, POWER_FLOOR
+from profiling.twins.weights import assign, copy_lstm, linear
 
 
 class MaskTwin(nn.Module):
@@ -21,12 +21,7 @@ class MaskTwin(nn.Module):
         constants = {"window": torch.hann_window(N_FFT), "mel": mel_filters(), "cosines": cosines}
         for name, value in (constants | variables["network"]["statistics"]).items():
             self.register_buffer(name, torch.tensor(np.asarray(value), dtype=torch.float32))
-        self.output = nn.Linear(network.width, BINS)
-        copy_weights(self.output, variables["network"]["params"]["output"])
-
-    def spectrum(self, audio: Tensor) -> Tensor:
-        padded = F.pad(audio[:, 0], (0, -audio.shape[2] % HOP))
-        return torch.stft(padded, N_FFT, HOP, window=self.window, pad_mode="constant", return_complex=True).mT
+        self.output = linear(variables["network"]["params"]["output"])
 
     def forward(self, spectrum: Tensor) -> Tensor:
         with torch.autocast(spectrum.device.type, enabled=False):
@@ -40,14 +35,19 @@ class MaskTwin(nn.Module):
         return self.output(self.hidden(inputs)).float().sigmoid()
 
     def loss(self, sources: Tensor) -> Tensor:
-        speech, noise = self.spectrum(sources[:, 0]), self.spectrum(sources[:, 1])
+        speech, noise = spectrum(sources[:, 0], self.window), spectrum(sources[:, 1], self.window)
         power = squared(speech)
         return F.mse_loss(self(speech + noise), (power / (power + squared(noise) + 1e-30)).sqrt())
 
     def separate(self, mixture: Tensor) -> Tensor:
-        spectrum = self.spectrum(mixture)
-        masked = (self(spectrum) * spectrum).mT
+        noisy = spectrum(mixture, self.window)
+        masked = (self(noisy) * noisy).mT
         return torch.istft(masked, N_FFT, HOP, window=self.window, length=mixture.shape[2])[:, None, None]
+
+
+def spectrum(audio: Tensor, window: Tensor) -> Tensor:
+    padded = F.pad(audio[:, 0], (0, -audio.shape[2] % HOP))
+    return torch.stft(padded, N_FFT, HOP, window=window, pad_mode="constant", return_complex=True).mT
 
 
 def squared(spectrum: Tensor) -> Tensor:
@@ -74,9 +74,7 @@ class DnnTwin(MaskTwin):
         super().__init__(network, variables)
         self.dense = nn.Sequential()
         for i in range(network.depth):
-            params = variables["network"]["params"][f"dense{i}"]
-            self.dense.extend([nn.Linear(*params["kernel"].shape), nn.ReLU(inplace=True)])
-            copy_weights(self.dense[-2], params)
+            self.dense.extend([linear(variables["network"]["params"][f"dense{i}"]), nn.ReLU(inplace=True)])
 
     def hidden(self, inputs: Tensor) -> Tensor:
         return self.dense(inputs.flatten(2))

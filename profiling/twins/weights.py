@@ -32,6 +32,12 @@ def copy_weights(module: nn.Module, params: Any) -> None:
             copy_weights(module.get_submodule(name), child)
 
 
+def linear(params: Any) -> nn.Linear:
+    layer = nn.Linear(*params["kernel"].shape)
+    copy_weights(layer, params)
+    return layer
+
+
 def copy_lstm(module: nn.LSTM, suffix: str, params: Any) -> None:
     values = np.transpose(params["kernel"]), np.transpose(params["recurrent"]), *np.asarray(params["bias"])
     for name, value in zip(("weight_ih", "weight_hh", "bias_ih", "bias_hh"), values, strict=True):

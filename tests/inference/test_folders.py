@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import soundfile
@@ -13,8 +16,8 @@ def write(path, samples=3000, rate=16000, level=0.1):
     return path
 
 
-def run(*inputs, out):
-    return separate.main([*map(str, inputs), "--model", "wiener", "--out", str(out)])
+def run(*arguments, out):
+    return separate.main([*map(str, arguments), "--model", "wiener", "--out", str(out)])
 
 
 def outputs(folder):
@@ -85,3 +88,41 @@ def test_every_real_format_is_read(recordings):
             file = AudioFile(path)
             audio = file.read()
             assert len(audio) / file.rate == pytest.approx(file.header.seconds, abs=0.03) and audio.any(), path
+
+
+@pytest.mark.parametrize(("name", "error"), [("wav16", 1e-4), ("wav24", 1e-5), ("flac", 1e-5)])
+def test_integer_formats_share_one_reported_gain(tmp_path, capsys, name, error):
+    for level in (0.1, 3):
+        path = write(tmp_path / "take.wav", 70_000, level=level)
+        assert run(path, "--format", name, out=tmp_path) == 0
+        reported = re.search(r"scaled by (\S+),", capsys.readouterr().out)
+        assert bool(reported) == (level > 1)
+        noise, speech = (soundfile.read(file)[0] for file in sorted((tmp_path / "take").iterdir()))
+        gain = float(reported[1]) if reported else 1
+        np.testing.assert_allclose(speech + noise, gain * soundfile.read(path)[0], atol=error)
+
+
+@pytest.mark.parametrize("name", ["ogg", "mp3"])
+def test_lossy_formats_keep_the_length_and_leave_other_formats_alone(tmp_path, name):
+    path = write(tmp_path / "take.wav", 70_001)
+    for chosen in ("wav", name, name):
+        assert run(path, "--format", chosen, out=tmp_path / "out") == 0
+    assert outputs(tmp_path / "out") == [f"take/{s}.{x}" for s in ("noise", "speech") for x in (name, "wav")]
+    exact, lossy = (AudioFile(tmp_path / "out" / "take" / f"noise.{suffix}").read() for suffix in ("wav", name))
+    assert lossy.shape == exact.shape and np.corrcoef(lossy[:, 0], exact[:, 0])[0, 1] > 0.5
+
+
+def test_a_format_that_cannot_hold_the_recording_is_named(tmp_path, capsys):
+    assert run(write(tmp_path / "in" / "take.wav", rate=96000), "--format", "mp3", out=tmp_path / "out") == 1
+    assert "MP3 cannot hold 2 channels at 96000 Hz" in capsys.readouterr().err
+    assert outputs(tmp_path / "out") == []
+
+
+def test_the_default_model_cleans_every_real_format(recordings, tmp_path, capsys):
+    assert separate.main([str(recordings / "formats"), "--out", str(tmp_path)]) == 1
+    printed, errors = capsys.readouterr()
+    assert errors.count("error:") == 1 and "test1_empty.wav is empty" in errors
+    assert len(printed.splitlines()) == len(list((recordings / "formats").iterdir())) - 1
+    for line in printed.splitlines():
+        path, folder = map(Path, line.split(" -> "))
+        assert_sums_to(folder, path)

@@ -29,7 +29,7 @@ def noisy():
     return (synthetic.speech(0, 5.3, 16000) + synthetic.noises(0, 5.3, 16000)["white"] / 3).astype(np.float32)
 
 
-@pytest.mark.parametrize("name", ["m1", "demucs", "lstm", "segan"])
+@pytest.mark.parametrize("name", ["m1", "demucs", "lstm", "segan", "compact"])
 def test_any_level_length_and_channel_count(name, weights, noisy):
     separator, audio = jaxsep.load(weights(name)), noisy[:9000]
     loud, quiet = separator(audio, 16000), separator(audio / 100, 16000)
@@ -82,6 +82,9 @@ def test_a_pruned_m2_is_smaller_and_equals_the_shallow_head(weights, tiny_networ
         ({"settings": {"depth": 10**6}}, "at most 8"),
         ({"settings": {"sources": ["../up", "b"]}}, "plain names"),
         ({"settings": {"sources": ["a", "b"]}}, "has shape"),
+        ({"settings": {"sources": ["\x1b[2J", "b"]}}, "plain names"),
+        ({"settings": {"sources": list(map(str, range(10**5)))}}, "at most 4,096"),
+        ({"settings": {"__class__": "os.system"}}, "unknown setting"),
         ({"settings": 3}, "damaged"),
     ],
 )

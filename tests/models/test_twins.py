@@ -29,7 +29,7 @@ def test_a_twin_separates_as_we_do(name, tiny_network):
         assert np.linalg.norm(ours[:, :-1] - theirs.numpy()) < 1e-4 * np.linalg.norm(ours[:, :-1])
 
 
-@pytest.mark.parametrize("name", ["m2", "demucs", "lstm", "cnn", "segan"])
+@pytest.mark.parametrize("name", ["m2", "demucs", "lstm", "cnn", "segan", "compact"])
 def test_a_twin_has_our_loss_and_gradients(name, tiny_network):
     network, objective, variables, sources = tiny_network(name)
     network = network.clone(dropout=0) if name == "lstm" else network

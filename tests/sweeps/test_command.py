@@ -15,7 +15,7 @@ from jaxsep.sweeps.resources import Resources
 CONFIGS = Path(__file__).parents[2] / "configs"
 # Trials at the paper's scale, and shrunk.
 CLAIMS = {
-    "skips": (12, 4), "pruning": (9, 3), "depth": (108, 12), "norm-and-loss": (27, 9),
+    "skips": (12, 12), "pruning": (9, 9), "depth": (108, 72), "norm-and-loss": (27, 27),
     "lstm": (9, 3), "griffin-lim": (3, 1), "gan": (12, 8), "vbica": (4, 4),
 }  # fmt: skip
 

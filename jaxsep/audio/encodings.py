@@ -1,0 +1,24 @@
+"""The formats that `separate` writes. Imports nothing heavy, so that `--help` can list them."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+
+class Encoding(NamedTuple):
+    """`container` and `subtype` are libsndfile's names."""
+
+    suffix: str
+    container: str
+    subtype: str
+    max_channels: int = 1024
+    rates: Container[int] = range(2**31)
+
+
+ENCODINGS = {
+    "wav": Encoding(".wav", "WAV", "FLOAT"),
+    "wav24": Encoding(".wav", "WAV", "PCM_24"),
+    "wav16": Encoding(".wav", "WAV", "PCM_16"),
+    "flac": Encoding(".flac", "FLAC", "PCM_24", 8, {*range(65536), *range(0, 655_351, 10)}),
+    "ogg": Encoding(".ogg", "OGG", "VORBIS", 255, range(200_001)),
+    "mp3": Encoding(".mp3", "MP3", "MPEG_LAYER_III", 2, (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)),
+}

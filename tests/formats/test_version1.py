@@ -1,0 +1,34 @@
+"""What users stored with version 0.1.0 must open in every later one. Never write version1/ again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxsep
+from jaxsep import train
+from jaxsep.data import synthetic
+
+STORED = Path(__file__).parent / "version1"
+OUTPUTS = np.load(STORED / "outputs.npz")
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_weights_separate_as_they_did(name):
+    chirp = np.sin(0.3 * np.arange(400) ** 1.2) / 4
+    first_source = next(iter(jaxsep.load(STORED / name, precision="float32")(chirp, 16000).values()))
+    np.testing.assert_allclose(first_source, OUTPUTS[name], atol=1e-3 * OUTPUTS[name].std())
+
+
+def test_a_run_folder_resumes(tmp_path, capsys):
+    synthetic.write_speech(tmp_path / "data", speakers=3, seconds=1)
+    run = shutil.copytree(STORED / "run", tmp_path / "run")
+    config = run / "config.toml"
+    config.write_text(config.read_text().replace('"/data', f'"{tmp_path.as_posix()}/data'))
+    train.main(["--config", str(config), "--steps", "8", "--out", str(run)])
+    assert "resuming at step 4" in capsys.readouterr().err
+    rows = (run / "metrics.jsonl").read_text().splitlines()
+    assert rows[:4] == (STORED / "run" / "metrics.jsonl").read_text().splitlines()
+    assert [json.loads(row)["step"] for row in rows] == list(range(1, 9))
