@@ -1,6 +1,7 @@
 """What every command shares: one-line errors, and progress on stderr."""
 
 import argparse
+import gc
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -32,6 +33,8 @@ def say(message: str) -> None:
 
 def run(main: Callable[[], int | None]) -> NoReturn:
     """Runs a command and exits with its status."""
+    # Importing JAX makes many objects that never die. Scanning them, then and at exit, took a fifth of a short job.
+    gc.set_threshold(20_000)
     try:
         sys.exit(main())
     except (UserError, OSError) as error:
@@ -44,3 +47,5 @@ def run(main: Callable[[], int | None]) -> NoReturn:
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.freeze()
