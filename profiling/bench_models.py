@@ -1,14 +1,13 @@
-"""Each paper-size model's training step and inference, beside PyTorch in each of its modes.
+"""Each model's training step and inference, beside PyTorch in each of its modes.
 
-python -m profiling.bench_models [MODEL ...] [--compile] [--set NAME=VALUE ...] runs a part, or other shapes.
+python -m profiling.bench_models [MODEL ...] [--shape odd|small] [--compile] [--set NAME=VALUE ...] runs a part.
 """
 
 import argparse
 import functools
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any
 
 import jax
 import numpy as np
@@ -25,10 +24,33 @@ from profiling.twins.runner import Mode, TwinProcess
 Calls = tuple[Callable[[], object], Callable[[], object]]  # a training step, and inference
 
 
-def shape(model: str) -> dict[str, int]:
-    if find_recipe(model).task == "music":
-        return {"batch_size": 16} if not on_cpu() else {"batch_size": 2, "model.segment": 32768}
-    return {"batch_size": 256 if not on_cpu() else 8 if model == "segan" else 16}
+PRECISIONS = ["float32", "bfloat16"]
+# Shapes that nothing was tuned to: odd lengths, a batch of one, mono, and the other growth and norm.
+MONO = {"batch_size": 1, "model.channels": 1, "model.segment": 50_021}
+ODD = {
+    "waveunet": MONO,
+    "m1": {"batch_size": 3, "model.segment": 20_011, "model.growth": "add", "model.norm": "batch"},
+    "m2": MONO | {"model.growth": "add", "model.norm": "batch"},
+    "demucs": MONO,
+    "segan": {"batch_size": 1, "model.segment": 11 * 2048},
+} | dict.fromkeys(["lstm", "dnn", "cnn", "compact"], MONO | {"model.segment": 160_001})
+# The twins have no Muon, no random filters and no averaging, and the waveform ones only the papers' loss.
+LIKE_THE_TWINS = {"average": 0, "clip_norm": None}
+COMPACT = {"optimizer": "adam", "weight_decay": 0, "mix.filter_db": 0, "mix.narrow": 0, "mix.generated": 0}
+
+
+def request(model: str, shape: str) -> Request:
+    music = find_recipe(model).task == "music"
+    changes = (
+        LIKE_THE_TWINS | {"devices": 1} | ({"loss.kind": "mae"} if music else COMPACT if model == "compact" else {})
+    )
+    if shape == "odd":
+        changes |= ODD[model]
+    elif shape == "paper" and on_cpu():
+        changes |= {"batch_size": 2, "model.segment": 32768} if music else {"batch_size": 8 if model == "segan" else 16}
+    elif shape == "paper":
+        changes["batch_size"] = 16 if music else 256
+    return Request(model, "small" if shape == "small" else "paper", changes)
 
 
 def ours(trainer: Trainer) -> Calls:
@@ -44,40 +66,44 @@ def ours(trainer: Trainer) -> Calls:
     return step, lambda: separate(state.weights, mixture)
 
 
-def benchmark(model: str, changes: Mapping[str, Any], with_compile: bool) -> None:
-    settings = shape(model) | {"devices": 1, **changes}
-    precisions = ("bfloat16", "float32") if not on_cpu() else ("float32", "bfloat16")
-    trainers = {p: Trainer(complete(Request(model, "paper", settings | {"precision": p}))) for p in precisions}
+def benchmark(wanted: Request, precisions: Sequence[str], with_compile: bool, with_variants: bool) -> None:
+    trainers = {p: Trainer(complete(wanted._replace(changes=wanted.changes | {"precision": p}))) for p in precisions}
     contenders = {f"jaxsep {precision}": ours(trainer) for precision, trainer in trainers.items()}
 
-    trainer = trainers["float32"]
+    trainer, device = trainers[precisions[0]], "cpu" if on_cpu() else "cuda"
     job = trainer.config, jax.device_get(trainer.initial_state().variables), np.asarray(mix(next(trainer.batches())))
     with ExitStack() as stack:
-        peer = stack.enter_context(TwinProcess(*job, "cpu" if on_cpu() else "cuda", tuned_malloc=True))
-        modes = {"float32": Mode(), "autocast": Mode(autocast=True)}
+        peer = stack.enter_context(TwinProcess(*job, device, tuned_malloc=True))
+        modes = {"float32" if p == "float32" else "autocast": Mode(autocast=p != "float32") for p in precisions}
         for name, mode in modes.items():
             contenders[f"PyTorch {name}"] = peer.calls(mode)
         if with_compile:
-            contenders["PyTorch autocast, torch.compile"] = peer.calls(Mode(autocast=True, compiled=True))
-        if model == "m1":
-            untuned = stack.enter_context(TwinProcess(*job, "cpu" if on_cpu() else "cuda", tuned_malloc=False))
+            name, mode = list(modes.items())[-1]
+            contenders[f"PyTorch {name}, torch.compile"] = peer.calls(mode._replace(compiled=True))
+        if with_variants:
+            untuned = stack.enter_context(TwinProcess(*job, device, tuned_malloc=False))
             for name, mode in modes.items():
                 contenders[f"PyTorch {name}, default malloc"] = untuned.calls(mode)
                 contenders[f"PyTorch {name}, mixing first"] = peer.calls(mode._replace(mix_first=True))
         size = f"{trainer.options.batch_size} × {trainer.config.network.segment}"
         for index, work in enumerate(("training step", "inference")):
-            compare(f"{model} {work}, {size}", {name: calls[index] for name, calls in contenders.items()}, primed=True)
+            timed = {name: calls[index] for name, calls in contenders.items()}
+            compare(f"{wanted.model} {work}, {wanted.preset} preset, {size}", timed, primed=True)
 
 
 def main(argv: Sequence[str] = ()) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(TWINS), metavar="MODEL")
+    parser.add_argument("--shape", choices=["paper", "odd", "small"], default="paper", help="small is the preset")
+    parser.add_argument("--precision", nargs="+", choices=PRECISIONS, default=PRECISIONS)
     parser.add_argument("--compile", action="store_true", help="time torch.compile too, which takes minutes")
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="training settings")
     arguments = parser.parse_args(argv)
     prepare_process()
     for model in arguments.models:
-        benchmark(model, dict(item.split("=") for item in arguments.set), arguments.compile)
+        wanted = request(model, arguments.shape)
+        wanted.changes.update(item.split("=") for item in arguments.set)
+        benchmark(wanted, arguments.precision, arguments.compile, model == "m1" and arguments.shape == "paper")
 
 
 if __name__ == "__main__":

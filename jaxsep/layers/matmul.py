@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxsep.runtime.devices import fence, on_cpu
 
 
-def matmul(x: Float[Array, "... i"], weights: Float[Array, "i o"], dtype: DTypeLike) -> Float[Array, "... o"]:
+def matmul(x: Float[Array, "... i"], weights: Array | np.ndarray, dtype: DTypeLike) -> Float[Array, "... o"]:
     """x @ weights with both operands rounded to `dtype`, in the gradient too.
 
     A CPU multiplies bfloat16 fast only into float32, and emulates all else on it, so there the result is float32.
@@ -30,8 +30,15 @@ def store(x: Array) -> Array:
 def weight_gradient(x: Float[Array, "... i"], dy: Float[Array, "... o"], dtype: DTypeLike) -> Float[Array, "i o"]:
     x, dy = (array.reshape(-1, array.shape[-1]).astype(dtype) for array in (x, dy))
     # XLA's fastest CPU kernels take no transposed left operand. Storing one pays when the output is wide.
-    transposed = store(x.T) if dy.shape[1] >= 256 or dtype != jnp.float32 else x.T
+    transposed = _transposed(x) if dy.shape[1] >= 256 or dtype != jnp.float32 else x.T
     return jnp.dot(transposed, dy, preferred_element_type=jnp.float32)
+
+
+def _transposed(x: Float[Array, "n i"]) -> Float[Array, "i n"]:
+    """Eight rows at a time. A wide matrix's column maps to few cache sets, so one pass takes twice as long."""
+    if len(x) % 8 or x.shape[1] < 256:
+        return store(x.T)
+    return store(store(x.reshape(-1, 8, x.shape[1]).mT).swapaxes(0, 1)).reshape(x.shape[::-1])
 
 
 def combine(matrix: np.ndarray, parts: Sequence[Array], axis: int) -> Array:

@@ -85,10 +85,15 @@ def _backward(group_size: int | None, slope: float, saved: tuple, dy: Array) -> 
     inverse_std = jax.lax.rsqrt(moments.variance + EPSILON)
     normalised = (x - moments.mean) * inverse_std
     dy = jnp.where(normalised * scale + shift > 0, dy, slope * dy).astype(jnp.float32)
-    dshift, dscale = dy.sum(1, keepdims=True), (dy * normalised).sum(1, keepdims=True)
+    dshift, dscale = _sum_over_time(dy), _sum_over_time(dy * normalised)
     mean, slant = (_pool(total * scale, group_size) / x.shape[1] for total in (dshift, dscale))
     dx = (dy * scale - mean - normalised * slant) * inverse_std
     return fence(dx.astype(x.dtype)), dscale.sum((0, 1)), dshift.sum((0, 1)), None
+
+
+def _sum_over_time(x: Float[Array, "b t c"]) -> Float[Array, "b 1 c"]:
+    """XLA's CPU kernel for the sum of a product is forty times slower under a leading axis of 1."""
+    return x[0].sum(0)[None, None] if len(x) == 1 else x.sum(1, keepdims=True)
 
 
 _norm_relu.defvjp(_forward, _backward)

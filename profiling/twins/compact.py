@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from jaxsep.models.compressed import BANDS, COMPRESSION, DEPTH, POOL, SLOTS, SPREAD, TINY, CompressedLoss
+from jaxsep.models.bands import BANDS, POOL, SLOTS, SPREAD
+from jaxsep.models.compressed import COMPRESSION, DEPTH, TINY, CompressedLoss
 from jaxsep.models.masking import HOP, N_FFT
 from profiling.twins.masks import spectrum, squared
 from profiling.twins.weights import copy_lstm, linear

@@ -16,7 +16,7 @@ from profiling.twins.weights import assign, copy_lstm, linear
 class MaskTwin(nn.Module):
     def __init__(self, network: Any, variables: Any) -> None:
         super().__init__()
-        self.context = network.context
+        self.context, self.features = network.context, network.features
         cosines = scipy.fft.dct(np.eye(48), norm="ortho")[:, :24]
         constants = {"window": torch.hann_window(N_FFT), "mel": mel_filters(), "cosines": cosines}
         for name, value in (constants | variables["network"]["statistics"]).items():
@@ -29,8 +29,9 @@ class MaskTwin(nn.Module):
             frames = torch.arange(power.shape[1], device=power.device)
             memory = (LEVEL_DECAY ** (frames - frames[:, None])).triu()
             level = power.mean(2) @ memory / memory.sum(0)
-            bands = (power / level[..., None] + POWER_FLOOR) @ self.mel
-            x = (10 * bands.log10() @ self.cosines - self.mean) / self.std
+            relative = power / level[..., None] + POWER_FLOOR
+            x = 10 * (relative @ self.mel).log10() @ self.cosines if self.features == "mfcc" else relative.log()
+            x = (x - self.mean) / self.std
         inputs = F.pad(x, (0, 0, self.context - 1, 0)).unfold(1, self.context, 1).mT
         return self.output(self.hidden(inputs)).float().sigmoid()
 

@@ -8,13 +8,14 @@ from jaxsep.layers.norm import NormRelu
 SHAPES = (3, 20, 16), (16,), (16,)
 
 
-@pytest.mark.parametrize(("group_size", "slope"), [(8, 0.0), (16, 0.3)])
-def test_group_norm_equals_flax(assert_same_function, group_size, slope):
+@pytest.mark.parametrize(("group_size", "slope", "batch"), [(8, 0.0, 3), (16, 0.3, 1)])
+def test_group_norm_equals_flax(assert_same_function, group_size, slope, batch):
     ours, flax = NormRelu("group", group_size, slope), nn.GroupNorm(None, group_size, epsilon=1e-5)
     assert_same_function(
         lambda x, scale, bias: ours.apply({"params": {"scale": scale, "bias": bias}}, x),
         lambda x, scale, bias: nn.leaky_relu(flax.apply({"params": {"scale": scale, "bias": bias}}, x), slope),
-        *SHAPES,
+        (batch, 20, 16),
+        *SHAPES[1:],
     )
 
 
