@@ -13,6 +13,7 @@ from jaxsep.ica.whitening import convention, divide, each_problem, standardise, 
 
 Components = Float[Array, "components samples"]
 Rotation = Float[Array, "components components"]
+GAUSSIAN_LOG_COSH = 0.37457  # the mean of log cosh x under a unit Gaussian
 
 
 class Unmixed(NamedTuple):
@@ -40,7 +41,11 @@ def fastica(
     It starts from the principal components, or from a random rotation of them if `key` is given. `sources`
     defaults to the number of sensors.
     """
-    rotate = partial(fixed_point, iterations=iterations, tolerance=tolerance, key=key)
+
+    def rotate(z: Components, present: Array) -> Rotation:
+        w = _off_saddles(fixed_point(z, present, iterations, tolerance, key), z, present)
+        return fixed_point(w @ z, present, iterations, tolerance) @ w
+
     return each_problem(partial(_unmix, rotate, sources), x, sources)
 
 
@@ -77,6 +82,22 @@ def fixed_point(
 
     first = identity if key is None else orthogonalise(jax.random.normal(key, identity.shape, z.dtype))
     return lax.while_loop(lambda s: (s[1] > tolerance) & (s[2] < iterations), step, (first, jnp.array(jnp.inf), 0))[0]
+
+
+def _off_saddles(w: Rotation, z: Components, present: Array) -> Rotation:
+    """The fixed point can settle halfway between two sources. Turns each pair by 45° if that raises the contrast."""
+    half_turn = jnp.array([[1, 1], [1, -1]], z.dtype) / 2**0.5
+
+    def contrast(pair: Array) -> Array:
+        log_cosh = jnp.logaddexp(pair, -pair) - jnp.log(2)
+        return jnp.square(log_cosh @ present / jnp.maximum(present.sum(), 1) - GAUSSIAN_LOG_COSH).sum()
+
+    def visit(w: Rotation, pair: Array) -> tuple[Rotation, None]:
+        sources = w[pair] @ z
+        better = (sources != 0).any(1).all() & (contrast(half_turn @ sources) > contrast(sources))
+        return w.at[pair].set(jnp.where(better, half_turn @ w[pair], w[pair])), None
+
+    return lax.scan(visit, w, jnp.stack(jnp.triu_indices(len(z), 1), axis=1))[0]
 
 
 def joint_diagonaliser(

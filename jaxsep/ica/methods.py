@@ -23,6 +23,7 @@ SHORT = 5120
 """The samples in a chunk, and in the shortest fit. Longer fits are padded to this times a power of 8."""
 CONTEXT = 256
 FRAME_SECONDS = variational.FRAME / 8000
+MODEL_RATE = 16000
 FEW_CHANNELS = 4
 
 Audio = Float[np.ndarray, "samples channels"]
@@ -113,22 +114,26 @@ class Vbica(_Ica):
 
     def stream(self, rate: int, channels: int) -> Stream:
         check_sensors(channels, self.sources)
-        frame = self.frame or round(FRAME_SECONDS * rate)
+        # Oversampled audio is so predictable that it misleads the fit. Every nth sample is a recording of its own,
+        # with the same mixing, so one model of those serves all n phases and loses nothing of the band.
+        phases = max(round(rate / MODEL_RATE), 1)
+        frame = math.ceil((self.frame or round(FRAME_SECONDS * rate)) / phases)
         # Whole frames, so that neighbouring windows see one grid of them and agree where they meet.
-        chunk, context = (math.ceil(samples / frame) * frame for samples in (SHORT, CONTEXT))
+        chunk, context = (math.ceil(samples / frame) * frame * phases for samples in (SHORT, CONTEXT))
         return Stream(
             rate=rate,
             channels=channels,
             chunk=chunk,
             before=context,
             after=context,
-            fit=partial(self._fit, frame),
-            fit_samples=self.fit_samples,
-            process=partial(self._process, frame, context),
+            fit=partial(self._fit, frame, phases),
+            fit_samples=self.fit_samples * phases,
+            process=partial(self._process, frame, phases, context),
         )
 
-    def _fit(self, frame: int, sample: Rows) -> Beliefs:
-        x, columns = self._padded(sample), self.sources
+    def _fit(self, frame: int, phases: int, sample: Rows) -> Beliefs:
+        in_turn = np.concatenate([sample[:, phase::phases] for phase in range(phases)], 1)
+        x, columns = self._padded(in_turn[:, : self.fit_samples]), self.sources
         if columns is None and x.shape[1] > FEW_CHANNELS:
             columns = int(_most_sources(x))  # an empty column costs as much as a source
         sizes = Sizes(columns, self.order, self.components, frame, self.iterations)
@@ -136,9 +141,10 @@ class Vbica(_Ica):
         mixing = np.asarray(result.mixing)[:, : self._count(result.active)]
         return Beliefs(mixing, np.asarray(result.noise), result.fitted)
 
-    def _process(self, frame: int, context: int, state: Beliefs, window: Rows) -> tuple[Beliefs, Sources]:
-        sources = variational.posterior_mean(state.fitted, window[0], frame=frame, sweeps=self.sweeps)
-        return state, _named(np.asarray(sources)[context:-context, : state.mixing.shape[1]])
+    def _process(self, frame: int, phases: int, context: int, state: Beliefs, window: Rows) -> tuple[Beliefs, Sources]:
+        infer = partial(variational.posterior_mean, state.fitted, frame=frame, sweeps=self.sweeps)
+        sources = np.stack([infer(window[0, phase::phases]) for phase in range(phases)], 1)
+        return state, _named(sources.reshape(window.shape[1], -1)[context:-context, : state.mixing.shape[1]])
 
 
 @dataclass(frozen=True)

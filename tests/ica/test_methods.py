@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import soxr
+from scipy.signal import lfilter
 
 import jaxsep
 from jaxsep.ica import posterior_mean, variational, vbica_gar
-from jaxsep.metrics import crosstalk
+from jaxsep.metrics import crosstalk, si_sdr
 from jaxsep.runtime.errors import UserError
 
 RATE = 8000
@@ -92,3 +94,21 @@ def test_unusable_recordings_get_a_clear_answer(problem, name, spoil, message):
 def test_bad_settings_are_refused(problem, model, message):
     with pytest.raises(UserError, match=message):
         jaxsep.load(model)(problem().x, RATE)
+
+
+def test_oversampled_audio_separates_as_well():
+    rng = np.random.default_rng(0)
+    drive = np.exp(rng.standard_normal((2, 24))).repeat(250, axis=1) * rng.standard_normal((2, 6000))
+    narrow = np.stack([lfilter([1], [1, -1.8 * np.cos(0.3 + m), 0.81], r) for m, r in enumerate(drive)], 1)
+    sources = soxr.resample(0.05 * narrow / narrow.std(0), 8000, 48000)
+    x = sources @ np.array([[1, 0.6], [0.5, 1]]).T + 5e-4 * rng.standard_normal(sources.shape)
+    found = stacked(jaxsep.load("vbica-gar", fit_samples=5120)(x, 48000))
+    assert min(max(si_sdr(source, y) for y in found.T) for source in sources.T) > 25
+
+
+def test_fastica_does_not_stop_halfway_between_two_sources():
+    first, second = np.random.default_rng(0).laplace(size=(2, 2000))
+    # With every sample mirrored, the principal axes lie exactly between the sources, and are a fixed point.
+    sources = np.concatenate([np.stack([a * first, b * second], 1) for a in (1, -1) for b in (1, -1)])
+    sources, mixing = np.concatenate([sources, sources[:, ::-1]]), np.array([[1, 0.5], [0.5, 1]])
+    assert crosstalk(jaxsep.ica.fastica(sources @ mixing.T).mixing, mixing) < 0.05
