@@ -11,7 +11,7 @@ from jaxsep.runtime.command import Parser, run, say
 PLACEHOLDERS = {
     **dict.fromkeys(["data", "out", "estimates", "noise"], "DIR"),
     **dict.fromkeys(["draws", "limit", "seed", "workers"], "N"),
-    **{"model": "MODEL", "split": "test|valid", "kinds": "KIND", "snr": "DB", "metrics": "NAME"},
+    **{"model": "MODEL", "split": "test|valid", "kinds": "KIND", "snr": "DB", "metrics": "NAME", "sources": "STEM"},
 }
 ERRORS_SHOWN = 10
 

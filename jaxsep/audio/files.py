@@ -19,6 +19,7 @@ from jaxsep.runtime.errors import UserError
 LOSSLESS = {".wav", ".wave", ".flac", ".aif", ".aiff", ".aifc", ".au", ".w64", ".rf64", ".sph"}
 COMPRESSED = {".mp3", ".m4a", ".m4b", ".mp4", ".aac", ".ogg", ".oga", ".opus", ".wma", ".webm", ".mka", ".caf"}
 BLOCK_SAMPLES = 1 << 16
+LEAST_BYTES_A_SECOND = 100
 
 
 def visible(folder: Path) -> list[Path]:
@@ -45,7 +46,14 @@ class Header(NamedTuple):
     rate: int
     channels: int
     seconds: float
-    """As the file claims, which compressed ones do only roughly; infinite if it does not say."""
+    """As the file claims, which compressed ones do only roughly; if it does not say, the most that it could hold."""
+
+
+class _InOrder(soundfile.SoundFile):
+    """soundfile seeks after every read, which fails in a FLAC file that was written to a pipe and has no length."""
+
+    def seekable(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True)
@@ -66,11 +74,13 @@ class AudioFile:
     @cached_property
     def header(self) -> Header:
         with self._open() as file:
+            longest = Path(self.path).stat().st_size / LEAST_BYTES_A_SECOND
             if isinstance(file, soundfile.SoundFile):
-                return Header(file.samplerate, file.channels, file.frames / file.samplerate)
+                seconds = file.frames / file.samplerate if file.frames < 2**62 else longest
+                return Header(file.samplerate, file.channels, seconds)
             # Only a decoded frame is sure of its rate and channels: HE-AAC headers understate both.
             for frame in self._frames(file):
-                return Header(frame.sample_rate, frame.layout.nb_channels, (file.duration or np.inf) / 1e6)
+                return Header(frame.sample_rate, frame.layout.nb_channels, (file.duration or 0) / 1e6 or longest)
         raise self._empty()
 
     def blocks(self, rate: int | None = None) -> Iterator[Block]:
@@ -123,7 +133,7 @@ class AudioFile:
             raise UserError(f"{path} does not exist; check the path")
         if path.suffix.lower() in LOSSLESS:
             try:
-                with soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path) as file:
+                with _InOrder(os.fsencode(path) if os.name == "posix" else path) as file:
                     yield file
             except soundfile.LibsndfileError as error:
                 raise self._undecodable(error.error_string) from None

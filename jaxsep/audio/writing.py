@@ -12,7 +12,6 @@ import soundfile
 from jaxsep.audio.encodings import Encoding
 from jaxsep.audio.files import BLOCK_SAMPLES, Header
 from jaxsep.audio.resample import Block
-from jaxsep.runtime.errors import UserError
 from jaxsep.runtime.storage import replacing
 
 WAV_LIMIT_BYTES = 3.5 * 2**30  # short of 4 GiB, since a compressed file only estimates its length
@@ -21,13 +20,12 @@ WAV_LIMIT_BYTES = 3.5 * 2**30  # short of 4 GiB, since a compressed file only es
 def write_sources(
     blocks: Iterable[Mapping[str, Block]], folder: Path, like: Header, encoding: Encoding, comment: str
 ) -> tuple[list[Path], float]:
-    """Writes folder/<source>.<suffix>, and returns the files and their one gain, which is 1 unless they would clip."""
+    """Writes folder/<source>.<suffix>, and returns the files and their one gain, which is 1 unless they would clip.
+
+    Each file's comment is "<comment> as <source>".
+    """
     if encoding.subtype == "FLOAT":
         return _write(blocks, folder, like, encoding, comment), 1.0
-    if like.channels > encoding.max_channels or like.rate not in encoding.rates:
-        raise UserError(
-            f"{encoding.container} cannot hold {like.channels} channels at {like.rate} Hz; use --format wav"
-        )
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:  # the gain depends on the last sample, so the sources wait in nameless files
         spools: dict[str, IO[bytes]] = {}
@@ -35,6 +33,7 @@ def write_sources(
         for sources in blocks:
             for name, block in sources.items():
                 if name not in spools:
+                    encoding.check(block.shape[1], like.rate)
                     spools[name] = stack.enter_context(tempfile.TemporaryFile(dir=folder))
                 spools[name].write(block.tobytes())
                 peak, channels = max(peak, float(abs(block).max())), block.shape[1]
@@ -72,7 +71,7 @@ def _write(
                         raw = files.enter_context(renames.enter_context(replacing(path)).open("wb"))
                         writer = soundfile.SoundFile(raw.fileno(), "w", like.rate, block.shape[1], **options)
                         writers[path] = files.enter_context(writer)
-                        writer.comment = comment
+                        writer.comment = f"{comment} as {name}"
                     writers[path].write(block)
     except soundfile.LibsndfileError as error:
         raise OSError(f"cannot write to {folder} ({error.error_string}); is the disk full?") from None

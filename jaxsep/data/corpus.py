@@ -2,14 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from jaxsep.audio.files import AudioFile, find_audio, is_audio, visible
 from jaxsep.data.splits import SPLIT_NAME, Split, chosen_groups, speakers, split_files, split_folder
-from jaxsep.runtime.errors import UserError
+from jaxsep.runtime.errors import UserError, unknown
 
 Kind = Literal["stems", "pairs", "speech"]
 
@@ -88,14 +88,14 @@ def _name(folder: Path, path: Path) -> str:
     return unicodedata.normalize("NFC", path.relative_to(folder).as_posix())
 
 
-def _is_stem_file(path: Path) -> bool:
+def is_stem_file(path: Path) -> bool:
     return path.name.lower().endswith((".stem.mp4", ".stem.m4a"))
 
 
 def _looks_like_stems(files: list[Path]) -> bool:
     """Songs repeat the same few words as file names; utterances are numbered."""
     names = {path.stem.lower() for path in files}
-    if any(map(_is_stem_file, files)) or names & {*MIXTURE_NAMES, *MUSDB_STREAMS}:
+    if any(map(is_stem_file, files)) or names & {*MIXTURE_NAMES, *MUSDB_STREAMS}:
         return True
     repeated = len(files) >= 2 * len(names) > 2
     return repeated and not all(re.search(r"\d", name) for name in names)
@@ -103,12 +103,12 @@ def _looks_like_stems(files: list[Path]) -> bool:
 
 def _songs(folder: Path, files: list[Path]) -> list[Item]:
     songs = []
-    for path in filter(_is_stem_file, files):
+    for path in filter(is_stem_file, files):
         stems = {name: AudioFile(path, stream) for stream, name in enumerate(MUSDB_STREAMS, start=1)}
         songs.append(Item(_name(folder, path)[: -len(".stem.mp4")], stems, AudioFile(path)))
-    for song in sorted({path.parent for path in files if not _is_stem_file(path)}):
+    for song in sorted({path.parent for path in files if not is_stem_file(path)}):
         stems = {}
-        for path in (path for path in visible(song) if is_audio(path) and not _is_stem_file(path)):
+        for path in (path for path in visible(song) if is_audio(path) and not is_stem_file(path)):
             name = unicodedata.normalize("NFC", path.stem).strip().lower()
             if stems.setdefault(name, AudioFile(path)).path != path:
                 raise UserError(f"{stems[name].path} and {path.name} are both the stem {name!r}; remove one")
@@ -156,3 +156,11 @@ def _utterances(clean: dict[str, Path], noisy: dict[str, Path]) -> list[Item]:
         Item(name, {"speech": AudioFile(clean[name])}, AudioFile(noisy[name]) if noisy else None, speaker)
         for name, speaker in zip(clean, speakers(list(clean)), strict=True)
     ]
+
+
+def stem_owners(stems: Sequence[str], sources: Sequence[str]) -> dict[str, str]:
+    """The source of each stem. One that is not a source of its own belongs to the last."""
+    for name in sources[:-1] if set(stems) - set(sources) else sources:
+        if name not in stems:
+            raise unknown("stem", name, stems)
+    return {stem: stem if stem in sources else sources[-1] for stem in stems}

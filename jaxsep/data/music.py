@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from jaxsep.data.cache import Format
-from jaxsep.data.corpus import find_corpus
+from jaxsep.data.corpus import find_corpus, stem_owners
 from jaxsep.data.examples import Example, Examples, Recordings
 from jaxsep.data.splits import Split
-from jaxsep.runtime.errors import UserError, unknown
+from jaxsep.runtime.errors import UserError
 from jaxsep.runtime.settings import setting
 
 
@@ -26,9 +26,7 @@ class MusicMixing:
         """The sources in the network's order: "other" comes last, to take the residual."""
         stems = sorted(find_corpus(data, "train", "music").items[0].sources)
         names = sorted([name.lower() for name in wanted] or stems, key=lambda name: name == "other")
-        for name in names[:-1] if set(stems) - set(names) else names:
-            if name not in stems:
-                raise unknown("stem", name, stems)
+        stem_owners(stems, names)  # refuses a name that the songs lack
         return tuple(names)
 
     def examples(self, data: str, noise: tuple[str, ...], split: Split, form: Format, cache: Path) -> Examples:
@@ -38,8 +36,7 @@ class MusicMixing:
         stems = sorted(items[0].sources)
         files = [[item.sources[stem] for stem in stems] for item in items]
         songs = Recordings(files, self.speeds if augment else (), form, cache)
-        # A stem that is not a source of its own belongs to the last.
-        owners = [form.sources.index(stem) if stem in form.sources else -1 for stem in stems]
+        owners = [form.sources.index(source) for source in stem_owners(stems, form.sources).values()]
         membership = np.eye(len(form.sources), dtype=np.float32)[:, owners]
 
         def draw(rng: np.random.Generator) -> Example:

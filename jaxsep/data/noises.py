@@ -1,7 +1,8 @@
 """Generated noise to train on, beside recorded noise: babble, coloured and fluctuating noise, hum, clatter, tunes."""
 
+import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,10 @@ def generated_noise(speech: Sequence[Clip], rate: int, cache: Path) -> list[Audi
     return files
 
 
+def _mixed(signals: Iterable[Signal]) -> Signal:
+    return functools.reduce(np.add, signals)
+
+
 class NoiseMaker:
     """Each public method draws one recording of its kind."""
 
@@ -45,7 +50,7 @@ class NoiseMaker:
     def babble(self) -> Signal:
         """A crowd in a room."""
         talkers = round(self._log_uniform(4, 30))
-        return self._in_room(sum(self._talker() * self._gain(3) for _ in range(talkers)))
+        return self._in_room(_mixed(self._talker() * self._gain(3) for _ in range(talkers)))
 
     def coloured(self) -> Signal:
         """Steady, from a hiss to a rumble."""
@@ -55,7 +60,7 @@ class NoiseMaker:
 
     def fluctuating(self) -> Signal:
         """Coloured noises that swell and fade, as traffic and wind do."""
-        return sum(at_level(self.coloured(), self._gain(5)) * self._envelope() for _ in range(3))
+        return _mixed(at_level(self.coloured(), self._gain(5)) * self._envelope() for _ in range(3))
 
     def hum(self) -> Signal:
         """Mains, a fan or an engine: partials of a pitch that may drift, over coloured noise."""
@@ -76,7 +81,7 @@ class NoiseMaker:
             sound = at_level(self.coloured() * self._decay(0.002, 0.06), 1) + at_level(ring, self.rng.choice([0, 2]))
             return at_level(self._filtered(hits, scipy.fft.rfft(sound)), self._gain(4))
 
-        return self._in_room(sum(struck() for _ in range(3)))
+        return self._in_room(_mixed(struck() for _ in range(3)))
 
     def tunes(self) -> Signal:
         """Music, bells and beeps: notes of fixed pitch."""
@@ -88,10 +93,10 @@ class NoiseMaker:
             notes = self._partials(np.cumsum(pitch) / self.rate, 2 * root, self.rng.uniform(1, 3))
             return at_level(notes * np.exp(-self.rng.uniform(0, 5) * (beats % 1)), self._gain(4))
 
-        return self._in_room(sum(part() for _ in range(self.rng.integers(1, 5))))
+        return self._in_room(_mixed(part() for _ in range(self.rng.integers(1, 5))))
 
     def _talker(self) -> Signal:
-        clip = self.speech[self.rng.integers(len(self.speech))]
+        clip = self.speech[int(self.rng.integers(len(self.speech)))]
         crop = np.zeros((len(self.time), 1), np.float16)
         clip.loop_into(crop, int(self.rng.integers(clip.samples)))
         return at_level(crop[:, 0].astype(np.float32), 1)

@@ -1,6 +1,7 @@
 """A case is one mixture with its references: stored on disk, or made here from a seed."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from jaxsep.evaluation.spool import Spool
 from jaxsep.runtime.errors import UserError
 
 ICA_RATE, ICA_SAMPLES, ICA_SOURCES, ICA_MAX_CONDITION = 8000, 5000, 4, 10
+MOST_KEPT_SAMPLES = 1 << 21  # a worker keeps fewer recordings that are longer
 
 
 @dataclass(frozen=True)
@@ -57,29 +59,28 @@ class Stored:
     """A song or a clean and noisy pair. Without a mixture file, the mixture is the sum of the sources."""
 
     name: str
-    sources: Mapping[str, AudioFile]
+    sources: Mapping[str, Sequence[AudioFile]]
+    """Each is the sum of its files."""
     mixture: AudioFile | None
     mono: bool
 
     @property
     def files(self) -> list[AudioFile]:
-        return [*self.sources.values(), *([self.mixture] if self.mixture else [])]
+        return [*itertools.chain(*self.sources.values()), *([self.mixture] if self.mixture else [])]
 
     def fingerprint(self) -> str:
-        return digest(list(self.sources), [stamp(file) for file in self.files], self.mono)
+        return digest(
+            {name: len(files) for name, files in self.sources.items()}, [stamp(file) for file in self.files], self.mono
+        )
 
     def load(self, scratch: Path) -> Recording:
         rate = self.mixture.rate if self.mixture else max(file.rate for file in self.files)
         channels = 1 if self.mono else max(file.channels for file in self.files)
         decoded = {file: Spool.decode(file, rate, channels, scratch) for file in self.files}
         length, trimmed = common_length([(file.path, spool.length) for file, spool in decoded.items()], rate)
-        sources = {name: decoded[file].excerpt(slice(length)) for name, file in self.sources.items()}
-        if self.mixture:
-            mixture = decoded[self.mixture].excerpt(slice(length))
-        else:
-            mixture = Spool.empty(scratch, channels)
-            for blocks in zip(*(source.blocks() for source in sources.values()), strict=True):
-                mixture.append(np.sum(blocks, axis=0))
+        decoded = {file: spool.excerpt(slice(length)) for file, spool in decoded.items()}
+        sources = {name: Spool.sum([decoded[file] for file in files], scratch) for name, files in self.sources.items()}
+        mixture = decoded[self.mixture] if self.mixture else Spool.sum(list(sources.values()), scratch)
         return Recording(rate, mixture, Sources(sources, trimmed=trimmed))
 
 
@@ -163,9 +164,13 @@ def _power(signal: np.ndarray) -> float:
 
 
 def _mono(file: AudioFile, rate: int) -> Float[np.ndarray, " samples"]:
-    return _decoded(file, rate, stamp(file))
+    kept = file.header.seconds * rate <= MOST_KEPT_SAMPLES
+    return (_decoded if kept else _decoded_last)(file, rate, stamp(file))
 
 
 @lru_cache(maxsize=32)  # neighbouring cases share their speech and their noise
 def _decoded(file: AudioFile, rate: int, version: object) -> np.ndarray:
     return file.read(rate).mean(axis=1)
+
+
+_decoded_last = lru_cache(maxsize=4)(_decoded.__wrapped__)

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import filelock
@@ -16,7 +16,7 @@ from jaxsep.evaluation.report.examples import make_examples
 from jaxsep.evaluation.report.page import write_report
 from jaxsep.evaluation.results import Results
 from jaxsep.evaluation.settings import Evaluation
-from jaxsep.evaluation.systems import find_systems, wants_ica
+from jaxsep.evaluation.systems import coarsest_sources, find_systems, wants_ica
 from jaxsep.evaluation.tables import write_json, write_tables
 from jaxsep.runtime.errors import UserError
 
@@ -25,6 +25,7 @@ def evaluate(settings: Evaluation) -> Results:
     """Scores the systems and writes the results. A script that calls this needs a `__main__` guard."""
     if not (settings.data and settings.out):
         raise UserError("an evaluation needs `data` and `out`; name both folders")
+    settings = replace(settings, sources=settings.sources or coarsest_sources(settings))
     plan = make_plan(settings, wants_ica(settings))
     systems = find_systems(settings, plan)
     out = Path(settings.out).expanduser()

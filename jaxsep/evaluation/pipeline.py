@@ -39,7 +39,7 @@ def score_all(
     plan: Plan, systems: Sequence[System], ledger: Ledger, scratch: Path, workers: int | None
 ) -> tuple[list[list[Scores]], dict[int, str]]:
     """The scores by case and system, and the reason for each case whose files could not be read."""
-    names, version = [metric.name for metric in plan.metrics], code("evaluation", "metrics", "audio")
+    names, version = [metric.name for metric in plan.metrics], code("evaluation", "metrics", "audio", "data")
     keys, jobs = [], []
     for index, case in enumerate(plan.cases):
         audio = case.fingerprint()

@@ -1,5 +1,6 @@
 """From settings and a data folder to the grid of cases: files × noise kinds × SNRs."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from jaxsep.audio.files import AudioFile
-from jaxsep.data.corpus import Item, find_corpus, find_noise
+from jaxsep.data.corpus import Item, find_corpus, find_noise, stem_owners
 from jaxsep.evaluation.cases import ICA_RATE, ICA_SAMPLES, ICA_SOURCES, Case, NoisySpeech, RandomMixture, Stored
 from jaxsep.evaluation.fingerprints import digest
 from jaxsep.evaluation.settings import Evaluation
@@ -58,11 +59,13 @@ def make_plan(settings: Evaluation, ica: bool = False) -> Plan:
         )
     _refuse(settings, "snr", "kinds", why=f"{settings.data} has its own mixtures, and there is no --noise")
     task = MUSIC if corpus.kind == "stems" else SPEECH
-    sources = sorted(items[0].sources)
-    cases = [
-        Stored(item.name, {name: item.sources[name] for name in sources}, item.mixture, mono=task == SPEECH)
-        for item in items
-    ]
+    stems = sorted(items[0].sources)
+    owners = stem_owners(stems, [name.lower() for name in settings.sources if task == MUSIC] or stems)
+    sources = sorted(set(owners.values()))
+    cases = []
+    for item in items:
+        files = {name: [item.sources[stem] for stem in stems if owners[stem] == name] for name in sources}
+        cases.append(Stored(item.name, files, item.mixture, mono=task == SPEECH))
     metrics = _metrics(settings, task, [item.mixture for item in items if item.mixture])
     return Plan(task, metrics, sources, cases)
 
@@ -70,14 +73,22 @@ def make_plan(settings: Evaluation, ica: bool = False) -> Plan:
 def _noise_grid(settings: Evaluation, items: list[Item]) -> Plan:
     noises, snrs = find_noise(settings.noise, settings.split), _snrs(settings, SPEECH)
     kinds = _choose("noise kind", settings.kinds, list(noises))
-    cases = []
+    cases, audible = [], functools.cache(_is_audible)
     for item, kind in itertools.product(items, kinds):
         # Seeded by name, so that a case is the same whichever other files, kinds and SNRs are chosen.
         seed = int(digest(settings.seed, item.name, kind), 16)
-        noise = noises[kind][seed % len(noises[kind])]
+        first, files = seed % len(noises[kind]), noises[kind]
+        noise = next(filter(audible, files[first:] + files[:first]), files[first])
         cases += [NoisySpeech(item.name, item.sources["speech"], noise, snr, seed) for snr in snrs]
     metrics = _metrics(settings, SPEECH, [item.sources["speech"] for item in items])
     return Plan(SPEECH, metrics, ["speech"], cases, kinds, snrs)
+
+
+def _is_audible(file: AudioFile) -> bool:
+    try:
+        return any(block.any() for block in file.blocks())
+    except UserError:  # it is reported when its turn comes
+        return True
 
 
 def _random_mixtures(settings: Evaluation, items: list[Item]) -> Plan:

@@ -15,6 +15,9 @@ from jaxsep.evaluation.scoring import Score, Scores
 from jaxsep.evaluation.statistics import centre, mean
 from jaxsep.evaluation.tasks import ICA, Metric
 
+ENOUGH_FILES = 6
+"""With n files, all differences share a sign by chance 2^(1-n) of the time: under 5% from six."""
+
 
 @dataclass(frozen=True)
 class Results:
@@ -97,8 +100,7 @@ class Results:
 
     @property
     def has_enough_files(self) -> bool:
-        """With n files, all differences share a sign by chance 2^(1-n) of the time: under 5% from six."""
-        return self.plan.shape[0] >= 6
+        return self.plan.shape[0] >= ENOUGH_FILES
 
     @cached_property
     def leader(self) -> int:

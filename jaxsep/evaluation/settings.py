@@ -12,6 +12,7 @@ class Evaluation:
     out: str = setting("", "folder for the results; scores already in it are reused if nothing has changed")
     model: tuple[str, ...] = setting((), "run folders, weights files or methods, as [label=]MODEL[:name=value]")
     estimates: tuple[str, ...] = setting((), "folders of another tool's output, as [label=]DIR")
+    sources: tuple[str, ...] = setting((), "the stems to score; the last takes any left out (default: the models')")
     split: Literal["test", "valid"] = setting("test", "test/, or the part of train/ that training holds out")
     noise: tuple[str, ...] = setting((), "folders of noise to mix with clean speech, a subfolder a kind")
     kinds: tuple[str, ...] = setting((), "the noise kinds to use (default: all)")

@@ -1,7 +1,7 @@
 """Audio in scratch files. Processes pass it by name, and a long track never has to fit in memory."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxsep.audio.files import BLOCK_SAMPLES, AudioFile
 from jaxsep.audio.resample import Block
+from jaxsep.data.corpus import is_stem_file
 from jaxsep.metrics.signals import spans
 from jaxsep.runtime.errors import UserError
 
@@ -40,12 +41,21 @@ class Spool:
             raise UserError(f"{file.path} has {file.channels} channels and its track {channels}; match them")
         spool = cls.empty(folder, channels)
         for block in file.blocks(rate):
-            if file.path.name.lower().endswith(".stem.mp4"):
+            if is_stem_file(file.path):
                 # Published MUSDB18 scores are of 16-bit decodes. Without that noise floor under AAC's empty
                 # top band, BSS Eval's filters are so ill-conditioned that rounding error decides the scores.
                 block = np.clip(np.round(block * 2**15), -(2**15), 2**15 - 1) / 2**15
             spool.append(block.mean(axis=1, keepdims=True) if channels < file.channels else block)
         return spool
+
+    @classmethod
+    def sum(cls, parts: Sequence["Spool"], folder: Path) -> "Spool":
+        if len(parts) == 1:
+            return parts[0]
+        total = cls.empty(folder, parts[0].channels)
+        for blocks in zip(*(part.blocks() for part in parts), strict=True):
+            total.append(np.sum(blocks, axis=0))
+        return total
 
     @property
     def shape(self) -> tuple[int, int]:

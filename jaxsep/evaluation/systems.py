@@ -1,20 +1,22 @@
 """What gets scored: the unprocessed input, separators, and folders of other tools' estimates."""
 
 import unicodedata
+from collections.abc import Collection
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from jaxsep.audio.files import AudioFile, find_audio
-from jaxsep.data.corpus import common_length
+from jaxsep.audio.resample import Block
+from jaxsep.data.corpus import common_length, find_corpus
 from jaxsep.evaluation.cases import Case, Recording, Sources, numbered
 from jaxsep.evaluation.fingerprints import code, contents, digest, stamp
 from jaxsep.evaluation.plan import Plan
 from jaxsep.evaluation.settings import Evaluation
 from jaxsep.evaluation.spool import Spool
 from jaxsep.inference.loading import ModelSpec, load
-from jaxsep.inference.methods import METHODS
+from jaxsep.inference.methods import METHODS, is_ica
 from jaxsep.runtime.errors import UserError
 
 
@@ -67,12 +69,24 @@ class Model:
             return Sources(numbered(found, scratch), np.asarray(state.mixing).reshape(mixture.channels, -1))
         signals = {name: Spool.empty(scratch, mixture.channels) for name in wanted}
         for blocks in self.separator.separate_blocks(mixture.blocks, rate, mixture.channels):
+            if len(wanted) > 1:
+                blocks = _regrouped(blocks, wanted)
             if not signals.keys() <= blocks.keys():
                 given, held = ", ".join(blocks), ", ".join(wanted)
                 raise UserError(f"it gives {given}, but the data holds {held}; choose data that suits it")
             for name, signal in signals.items():
                 signal.append(blocks[name])
         return Sources(signals)
+
+
+def _regrouped(stems: dict[str, Block], wanted: Collection[str]) -> dict[str, Block]:
+    """Adds the stems that the data does not tell apart to the one that takes the rest, under the data's name for it."""
+    residual, lacking = [*stems][-1], [name for name in wanted if name not in stems]
+    rest = [residual] * (residual in wanted) + lacking
+    if len(rest) != 1:
+        return stems
+    kept = {name: stems[name] for name in wanted if name != rest[0]}
+    return kept | {rest[0]: np.sum([x for name, x in stems.items() if name not in kept], axis=0)}
 
 
 class Folder:
@@ -105,11 +119,23 @@ class Folder:
 
 def wants_ica(settings: Evaluation) -> bool:
     """Whether the models are ICA methods, which need several sensors and so get mixtures of their own."""
-    is_ica = {text: METHODS.get(ModelSpec.parse(text).target, "").startswith("jaxsep.ica") for text in settings.model}
-    if len(set(is_ica.values())) > 1:
-        ica, other = max(is_ica, key=is_ica.__getitem__), min(is_ica, key=is_ica.__getitem__)
+    kinds = {text: is_ica(ModelSpec.parse(text).target) for text in settings.model}
+    if len(set(kinds.values())) > 1:
+        ica, other = max(kinds, key=kinds.__getitem__), min(kinds, key=kinds.__getitem__)
         raise UserError(f"{ica} is an ICA method and {other} is not; evaluate them separately")
-    return any(is_ica.values())
+    return any(kinds.values())
+
+
+def coarsest_sources(settings: Evaluation) -> tuple[str, ...]:
+    """The sources of a music model that tells fewer stems apart than the data does, such as vocals and backing."""
+    specs = [spec for spec in map(ModelSpec.parse, settings.model) if spec.target not in METHODS]
+    if not specs or settings.noise:
+        return ()
+    from jaxsep.inference.weights import read_weights  # Flax is slow to import
+
+    fewest = min((read_weights(spec.weights)[1].sources for spec in specs), key=len)
+    stems = find_corpus(settings.data, settings.split).items[0].sources
+    return fewest if len(fewest) < len(stems) and stems.keys() >= set(fewest[:-1]) else ()
 
 
 def find_systems(settings: Evaluation, plan: Plan) -> list[System]:

@@ -17,6 +17,8 @@ from jaxsep.runtime.storage import replacing
 
 def write_tables(results: Results, out: Path) -> None:
     plan = results.plan
+    for stale in [out / "breakdown.csv", *out.glob("museval/*/test/**/*.json")]:  # they would blend with this run's
+        stale.unlink(missing_ok=True)
     write_json(out / "summary.json", results.summary())
     write_csv(out / "scores.csv", _score_rows(results))
     if plan.snrs:

@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxsep.inference.methods import METHODS, SHIPPED
+from jaxsep.inference.methods import METHODS, SHIPPED, is_ica
 from jaxsep.inference.separator import Limit, Separator
-from jaxsep.models.registry import MODELS
+from jaxsep.models.registry import MODELS, find_recipe
 from jaxsep.runtime import settings
 from jaxsep.runtime.buckets import as_path, local_copy
 from jaxsep.runtime.errors import UserError, unknown
@@ -69,13 +69,22 @@ def load(model: str | os.PathLike[str] | None = None, **changes: Any) -> Separat
     spec = ModelSpec.parse(SHIPPED_WEIGHTS if model is None else model)
     changes = settings.flatten(spec.settings) | changes
     if spec.target in METHODS:
-        return Separator(*settings.update_all([pkgutil.resolve_name(METHODS[spec.target])(), Limit()], changes))
+        return Separator(*settings.update_all(inference_settings(spec.target), changes))
 
     from jaxsep.inference.weights import read_weights  # Flax is slow to import, and the methods above need none
 
-    recipe, network, variables = read_weights(spec.weights)
-    inference, limit = settings.update_all([recipe.inference, Limit()], changes)
-    return Separator(inference.bind(network, variables), limit)
+    name, network, variables = read_weights(spec.weights)
+    inference, *limit = settings.update_all(inference_settings(name), changes)
+    return Separator(inference.bind(network, variables), *limit)
+
+
+def inference_settings(name: str) -> list[Any]:
+    """The dataclasses of the settings that may follow a method or a model: its own and, for an enhancer, the limit."""
+    if name in METHODS:
+        own, enhances = pkgutil.resolve_name(METHODS[name])(), not is_ica(name)
+    else:
+        own, enhances = find_recipe(name).inference, find_recipe(name).task == "speech"
+    return [own, Limit()] if enhances else [own]
 
 
 def _exists(text: str) -> bool:

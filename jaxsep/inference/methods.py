@@ -16,3 +16,7 @@ METHODS: dict[str, str] = {
     "vbica": "jaxsep.ica.methods:Vbica",
     "vbica-gar": "jaxsep.ica.methods:VbicaGar",
 }
+
+
+def is_ica(name: str) -> bool:
+    return METHODS.get(name, "").startswith("jaxsep.ica")

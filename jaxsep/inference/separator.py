@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from jaxsep.audio.files import BLOCK_SAMPLES
 from jaxsep.audio.resample import Block, resample_blocks
 from jaxsep.audio.stream import Method, Sources, Stream
-from jaxsep.inference.windows import SampleQueue, cut, join, spread_sample
+from jaxsep.inference.windows import SampleQueue, cut, join, spread_sample, without_offset
 from jaxsep.runtime.errors import UserError
 from jaxsep.runtime.settings import setting
 
@@ -67,7 +67,7 @@ class Separator:
                 yield block
 
         def chunks() -> Iterator[Block]:
-            windows = cut(resample_blocks(remembered(), rate, stream.rate), stream, channels)
+            windows = cut(_prepared(remembered(), rate, stream), stream, channels)
             for sources, lengths in _one_ahead(_process(stream, state, windows)):
                 names[:] = sources
                 # Side by side as channels, the sources share one cross-fade and one resampler.
@@ -94,8 +94,6 @@ class Separator:
             raise UserError(f"{channels} channels are more than {MAX_CHANNELS}; audio is (samples, channels)")
         if (rate, channels) not in self._streams:
             self._streams[rate, channels] = self.method.stream(int(rate), channels)
-        if self.kept and self._streams[rate, channels].residual != "noise":
-            raise UserError("limit_db is for enhancers, which give speech and noise; leave it out")
         return self._streams[rate, channels]
 
 
@@ -110,10 +108,15 @@ def _reader(audio: ArrayLike) -> tuple[Reader, int]:
     return lambda: (samples[start : start + BLOCK_SAMPLES] for start in starts), samples.shape[1]
 
 
+def _prepared(blocks: Iterable[Block], rate: int, stream: Stream) -> Iterator[Block]:
+    """The recording as the method gets it. What is taken out here returns in the residual."""
+    return resample_blocks(without_offset(blocks) if stream.residual else blocks, rate, stream.rate)
+
+
 def _fit(stream: Stream, read: Reader, rate: int, channels: int) -> Any:
     sample = np.zeros((0, channels), np.float32)
     if stream.fit_samples:
-        sample = spread_sample(resample_blocks(read(), rate, stream.rate), stream.fit_samples)
+        sample = spread_sample(_prepared(read(), rate, stream), stream.fit_samples)
     return stream.fit(_to_rows(sample[None], stream))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxsep.models.recipe import Network, Recipe, Variables
+from jaxsep.models.recipe import Network, Variables
 from jaxsep.models.registry import find_recipe
 from jaxsep.runtime import settings
 from jaxsep.runtime.errors import UserError
@@ -24,7 +24,8 @@ def write_weights(path: Path, name: str, network: Network, variables: Variables)
         temporary.write_bytes(safetensors.numpy.save(arrays, {"jaxsep": json.dumps(header)}))
 
 
-def read_weights(path: Path) -> tuple[Recipe, Network, Variables]:
+def read_weights(path: Path) -> tuple[str, Network, Variables]:
+    """The model's name, its network and its variables."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads(file.metadata()["jaxsep"])
@@ -32,13 +33,15 @@ def read_weights(path: Path) -> tuple[Recipe, Network, Variables]:
                 raise UserError(f"it has format {header['format']!r}, which needs a newer jaxsep")
             recipe = find_recipe(header["model"])
             network = settings.update(recipe.network, header["settings"], "model.")
+            if not network.sources or recipe.network.sources not in ((), network.sources):
+                raise UserError(f"{header['model']} cannot have the sources {network.sources}")
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
         check_shapes(network, arrays)
     except UserError as error:
         raise UserError(f"cannot load {path}: {error}") from None
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, RecursionError):
         raise UserError(f"{path} is damaged or is not a jaxsep weights file; give a model.safetensors") from None
-    return recipe, network, unflatten_dict(arrays, sep="/")
+    return header["model"], network, unflatten_dict(arrays, sep="/")
 
 
 def check_shapes(network: Network, arrays: dict[str, np.ndarray]) -> None:
@@ -46,6 +49,6 @@ def check_shapes(network: Network, arrays: dict[str, np.ndarray]) -> None:
     found = {key: x.shape for key, x in arrays.items()}
     for key in sorted(expected | found):
         if expected.get(key) != found.get(key):
-            raise UserError(f"{key} has shape {found.get(key)}, where the settings need {expected.get(key)}")
+            raise UserError(f"{key!r} has shape {found.get(key)}, where the settings need {expected.get(key)}")
         if arrays[key].dtype != np.float32 or not np.isfinite(arrays[key]).all():
-            raise UserError(f"{key} is not finite float32")
+            raise UserError(f"{key!r} is not finite float32")

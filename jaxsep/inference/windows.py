@@ -9,6 +9,7 @@ from jaxsep.audio.resample import Block
 from jaxsep.audio.stream import Stream
 
 FIT_EXCERPTS = 16
+OFFSET_PARTS = 16
 
 
 class SampleQueue:
@@ -36,6 +37,21 @@ class SampleQueue:
             self._blocks.appendleft(taken[-keep:])
         self.length -= len(taken) - keep
         return taken
+
+
+def without_offset(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Takes out a DC offset, which the zeros past a recording's ends would turn into two clicks.
+
+    A channel has one if the means of all the parts of its first block share a sign, which chance does not give.
+    """
+    offset = None
+    for block in blocks:
+        if offset is None and len(block) >= 64 * OFFSET_PARTS:
+            means = np.stack([part.mean(0, np.float64) for part in np.array_split(block, OFFSET_PARTS)])
+            offset = (means.mean(0) * (abs(np.sign(means).sum(0)) == OFFSET_PARTS)).astype(np.float32)
+        elif offset is None:
+            offset = np.zeros(1, np.float32)
+        yield block - offset if offset.any() else block
 
 
 def cut(blocks: Iterable[Block], stream: Stream, channels: int) -> Iterator[tuple[Block, int]]:

@@ -14,7 +14,8 @@ from jaxsep import dsp
 from jaxsep.dsp.fourier import pad_axis, pad_end
 from jaxsep.layers.lstm import LSTM
 from jaxsep.layers.modules import Dense, glu
-from jaxsep.models.compressed import BANDS, CompressedLoss, describe, to_bins
+from jaxsep.models.bands import BANDS, describe, to_bins
+from jaxsep.models.compressed import CompressedLoss
 from jaxsep.models.masking import BINS, Spectrum, spectrum
 from jaxsep.models.recipe import Audio, Network, Recipe, Stems, with_residual
 from jaxsep.models.waveform import ChunkedInference
@@ -55,12 +56,14 @@ class Compact(Network):
     def __post_init__(self) -> None:
         if self.channels != 1 or self.shared > self.width:
             raise UserError("the compact model needs model.channels 1, and a model.shared of at most model.width")
+        if not 0.1 <= self.segment / self.rate <= 60:
+            raise UserError("the compact model's model.segment must last from 0.1 s to a minute")
         super().__post_init__()
 
     @nn.compact
     def __call__(self, mixture: Audio) -> Audio:
         """The speech. A constant offset counts as noise."""
-        centred, hop = mixture - mixture.mean(1, keepdims=True), hop_at(self.rate)
+        centred, hop = mixture - mixture.mean(1, keepdims=True), frame_hop(self.rate)
         noisy = spectrum(centred, hop)
         heard = fence(pad_end(noisy, BINS) / jnp.maximum(abs(mixture).max(1, keepdims=True), 1e-18))
         mask = across_band(self.mask(heard), heard, noisy.shape[2])
@@ -87,14 +90,14 @@ class Compact(Network):
     def at_rate(self, rate: int) -> "Compact":
         """Frames last about 32 ms at any rate, so a bin keeps its frequency and nothing is resampled."""
         rate = min(rate, HIGHEST_RATE)
-        return self.clone(rate=rate, segment=-(-self.segment // hop_at(self.rate)) * hop_at(rate))
+        return self.clone(rate=rate, segment=-(-self.segment // frame_hop(self.rate)) * frame_hop(rate))
 
     @nn.nowrap
     def mostly_matmuls(self) -> bool:
         return False
 
 
-def hop_at(rate: int) -> int:
+def frame_hop(rate: int) -> int:
     return 16 * round(rate / 1000)
 
 

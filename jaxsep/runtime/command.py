@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -35,6 +36,8 @@ def run(main: Callable[[], int | None]) -> NoReturn:
     """Runs a command and exits with its status."""
     # Importing JAX makes many objects that never die. Scanning them, then and at exit, took a fifth of a short job.
     gc.set_threshold(20_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be valid text
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(main())
     except (UserError, OSError) as error:

@@ -7,12 +7,13 @@ from jaxsep.evaluation.plan import Plan, make_plan
 from jaxsep.evaluation.settings import Evaluation
 from jaxsep.evaluation.tasks import ICA, MUSIC, SPEECH
 from jaxsep.inference.loading import ModelSpec
+from jaxsep.inference.methods import is_ica
 from jaxsep.models.registry import MODELS, find_recipe
 from jaxsep.runtime import settings
 from jaxsep.runtime.errors import UserError, unknown
-from jaxsep.sweeps.trials import Trial, defaults, is_ica
+from jaxsep.sweeps.trials import Trial, defaults
 
-ABOUT_DATA = ("model", "preset", "data", "noise", "init_from", "model.sources", "mix.kinds")
+ABOUT_DATA = ("model", "preset", "data", "noise", "init_from", "model.sources", "mix.kinds", "mix.held_out")
 
 
 def check_data(trials: Sequence[Trial], splits: Sequence[str], rank: str | None) -> None:
@@ -27,6 +28,12 @@ def check_data(trials: Sequence[Trial], splits: Sequence[str], rank: str | None)
     for trial in {tuple(map(trial.settings.get, ABOUT_DATA)): trial for trial in trials}.values():
         if trial.model in MODELS:
             _check_training(trial)
+    if "test" in splits:
+        trained = (trial for trial in trials if trial.model in MODELS)
+        for folders in {
+            (trial.settings["data"], each.evaluation["data"]) for trial in trained for each in trial.scorings
+        }:
+            _check_unseen(*folders)
     # The seed only picks excerpts, so one plan stands for all seeds.
     evaluations = {tuple((each.evaluation | {"seed": 0}).items()) for trial in trials for each in trial.scorings}
     for evaluation in evaluations:
@@ -45,10 +52,19 @@ def _check_training(trial: Trial) -> None:
     find_corpus(data, "train", find_recipe(trial.model).task)
     if noise:
         found = find_noise(noise, "train")
-        for kind in set(trial.settings.get("mix.kinds", ())) - set(found):
+        for kind in {*trial.settings.get("mix.kinds", ()), *trial.settings.get("mix.held_out", ())} - set(found):
             raise unknown("noise kind", kind, found)
     if config.options.init_from:
         ModelSpec.parse(config.options.init_from).weights  # noqa: B018 (raises if there are none)
+
+
+def _check_unseen(training: str, testing: str) -> None:
+    corpora = find_corpus(training, "train"), find_corpus(testing, "test")
+    seen, tested = ({file.path for item in corpus.items for file in item.sources.values()} for corpus in corpora)
+    if seen & tested:
+        raise UserError(
+            f"--test would score what was trained on; put test data in {testing}/test, or set evaluate.data"
+        )
 
 
 def _check_rank(plan: Plan, rank: str | None) -> None:

@@ -43,12 +43,15 @@ class Space:
 
 def read_space(path: Path, small: bool = False, overrides: Mapping[str, Any] | None = None) -> Space:
     table = _normalised(read_settings(path))
-    shrunk = _take(table, "small")
+    shrunk, winning = _take(table, "small"), _normalised(flatten(overrides or {}))
     if small:
         if not shrunk:
             raise UserError(f"{path} has no [small] table; add one or leave out --small")
         # One value in [small] stands in for a whole axis.
         table = {name: x for name, x in table.items() if name.removeprefix("grid.") not in shrunk} | shrunk
+        # Its plain settings win over those of the variants too.
+        structure = ("seeds", "rank", "variants", "grid", "random")
+        winning = {name: x for name, x in shrunk.items() if name.partition(".")[0] not in structure} | winning
 
     grid, random = _grid(_take(table, "grid")), _take(table, "random")
     if "seeds" in table and ("seed" in grid or "seed" in table):
@@ -57,12 +60,11 @@ def read_space(path: Path, small: bool = False, overrides: Mapping[str, Any] | N
     draws = _draws(random) if random else [{}]
     if both := grid.keys() & draws[0].keys():
         raise UserError(f"{min(both)} is in both [grid] and [random]; keep one")
-    variants, rank = table.pop("variants", [{}]), table.pop("rank", None)
+    variants, rank = table.pop("variants", [{}]), winning.pop("rank", table.pop("rank", None))
     if _take(table, "variants") or not all(isinstance(each, dict) for each in _values("variants", variants)):
         raise UserError(f"{path} must start each variant with the line [[variants]]")
     variants = [_normalised(flatten(variant)) for variant in variants]
-    overrides = _normalised(flatten(overrides or {}))
-    return Space(table, grid, draws, variants, seeds, overrides, None if rank is None else str(rank).strip().lower())
+    return Space(table, grid, draws, variants, seeds, winning, None if rank is None else str(rank).strip().lower())
 
 
 def _normalised(table: Settings) -> Settings:

@@ -2,22 +2,20 @@
 
 import hashlib
 import json
-import pkgutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
+from jaxsep.data.corpus import find_corpus
 from jaxsep.evaluation.settings import Evaluation
-from jaxsep.inference.methods import METHODS
-from jaxsep.inference.separator import Limit
-from jaxsep.models.registry import MODELS, find_recipe
+from jaxsep.inference.loading import inference_settings
+from jaxsep.inference.methods import METHODS, is_ica
+from jaxsep.models.registry import MODELS
 from jaxsep.runtime import settings
-from jaxsep.runtime.buckets import is_remote
 from jaxsep.runtime.errors import UserError, unknown
 from jaxsep.sweeps.space import SECTIONS, Settings, Space
-from jaxsep.training.config import PREFIXES, Config
+from jaxsep.training.config import PREFIXES, Config, absolute
 
 INFERENCE, EVALUATE = "inference.", "evaluate."
 FOLDERS = ("data", "noise")
@@ -46,7 +44,8 @@ class Scoring:
     @cached_property
     def evaluation(self) -> Settings:
         """The data is the trial's own, unless `evaluate.data` or `evaluate.noise` says otherwise."""
-        return {name: self.settings[name] for name in FOLDERS if name in self.settings} | self.part(EVALUATE)
+        own = {} if "evaluate.data" in self.settings and _holds_pairs(self.settings["evaluate.data"]) else self.settings
+        return {name: own[name] for name in FOLDERS if name in own} | self.part(EVALUATE)
 
     @cached_property
     def system(self) -> str:
@@ -116,8 +115,10 @@ def make_trials(space: Space) -> list[Trial]:
     return list(trials.values())
 
 
-def is_ica(model: str) -> bool:
-    return METHODS.get(model, "").startswith("jaxsep.ica")
+@cache
+def _holds_pairs(data: str) -> bool:
+    """Recorded pairs are scored as they are, and not remixed with the noise that was trained on."""
+    return find_corpus(data, "test").kind == "pairs"
 
 
 def digest(stated: Mapping[str, Any]) -> str:
@@ -186,30 +187,19 @@ def _checked_part(model: str, preset: str | None, prefix: str, part: str) -> Set
     values = {
         prefix + name: x for each in parts for name, x in settings.values(each).items() if prefix + name in changes
     }
-    return {name: _absolute(x) if name in PATHS and x else x for name, x in values.items()}
+    return {name: absolute(name, x) if name in PATHS and x else x for name, x in values.items()}
 
 
 @cache
 def _sections(model: str, preset: str | None) -> dict[str, list[Any]]:
     """The dataclasses that each prefix's settings belong to."""
     if model in METHODS:
-        return {
-            "": [Evaluation()],
-            INFERENCE: [pkgutil.resolve_name(METHODS[model])(), Limit()],
-            EVALUATE: [Evaluation()],
-        }
+        return {"": [Evaluation()], INFERENCE: inference_settings(model), EVALUATE: [Evaluation()]}
     training = {prefix: [getattr(defaults(model, preset), part)] for part, prefix in PREFIXES.items()}
-    return training | {INFERENCE: [find_recipe(model).inference, Limit()], EVALUATE: [Evaluation()]}
+    return training | {INFERENCE: inference_settings(model), EVALUATE: [Evaluation()]}
 
 
 @cache
 def _names(model: str, preset: str | None) -> list[str]:
     sections = _sections(model, preset).items()
     return [prefix + name for prefix, parts in sections for part in parts for name in settings.fields(part)]
-
-
-@cache
-def _absolute(path: Any) -> Any:
-    if not isinstance(path, str):
-        return tuple(map(_absolute, path))
-    return path if is_remote(path) else str(Path(path).expanduser().resolve())

@@ -85,7 +85,7 @@ def _model(scoring: Scoring, target: Path | str) -> str:
 
 def _train(trial: Trial, path: Path) -> dict[str, Any]:
     # Slow to import, and methods that need no training do without them.
-    from jaxsep.training.folder import RunFolder
+    from jaxsep.training.folder import METRICS_NAME, RunFolder
     from jaxsep.training.loop import train
     from jaxsep.training.request import Request, complete
 
@@ -98,7 +98,7 @@ def _train(trial: Trial, path: Path) -> dict[str, Any]:
         raise UserError("the validation loss was never finite; lower learning_rate")
 
     speeds, validations = [], {progress.best_step: progress.best}
-    with (path / "metrics.jsonl").open() as lines:
+    with (path / METRICS_NAME).open() as lines:
         for row in map(json.loads, lines):
             speeds.append(row["audio_seconds_per_second"])
             if row.get("valid_loss") is not None:

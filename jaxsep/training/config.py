@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import tomli_w
 
+from jaxsep.inference.methods import SHIPPED
 from jaxsep.models.registry import find_recipe
 from jaxsep.runtime import settings
+from jaxsep.runtime.buckets import is_remote
 from jaxsep.runtime.errors import UserError, unknown
 from jaxsep.training.options import Options
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 MAX_BYTES = 1 << 20
+MAX_DOTS = 500  # in a line: the parser's time grows with the square of a dotted name's length
 PREFIXES = {"options": "", "network": "model.", "objective": "loss.", "mixing": "mix."}
 HOST_SETTINGS = ("coordinator", "hosts", "host_index")  # of one process, not of the run
 LIMITS = ("steps", "minutes")
@@ -83,6 +86,15 @@ class Config:
         return tomli_w.dumps(table)
 
 
+def absolute(name: str, path: Any) -> Any:
+    """A path setting as it is stored, so that it means the same from any working folder."""
+    if not isinstance(path, str):
+        return tuple(absolute(name, each) for each in path)
+    if is_remote(path) or (name == "init_from" and path == SHIPPED and not Path(path).exists()):
+        return path
+    return str(Path(path).expanduser().resolve())
+
+
 def read_settings(path: Path) -> dict[str, Any]:
     """A TOML file's settings by dotted name. "model" is the model's name, and there may be a "preset"."""
     if not path.is_file():
@@ -90,12 +102,15 @@ def read_settings(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a settings file; check the path")
     try:
-        found = settings.flatten(tomllib.loads(path.read_bytes().decode("utf-8-sig")))
+        text = path.read_bytes().decode("utf-8-sig")
+        if any(line.count(".") > MAX_DOTS for line in text.split("\n")):
+            raise ValueError(f"a line has more than {MAX_DOTS} dots")
+        found = settings.flatten(tomllib.loads(text))
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except RecursionError:
         raise UserError(f"{path} nests too deeply to be a settings file") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         hint = '; write name = "..." under [model]' * ("Cannot overwrite" in str(error))
         raise UserError(f"{path} is not valid TOML: {error}{hint}") from None
     if found.pop("format", FORMAT_VERSION) != FORMAT_VERSION:

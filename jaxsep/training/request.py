@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 from jaxsep.models.registry import MODELS, find_recipe
 from jaxsep.runtime import command, settings
-from jaxsep.runtime.buckets import is_remote
 from jaxsep.runtime.errors import UserError
 from jaxsep.runtime.storage import cache_folder
-from jaxsep.training.config import Config, read_settings
+from jaxsep.training.config import Config, absolute, read_settings
 from jaxsep.training.options import Options
 
 DEMO_VERSION = 1  # raise it when the generated audio changes
@@ -91,7 +90,7 @@ def complete(request: Request, stored: Config | None = None) -> Config:
     filled: dict[str, Any] = {} if options.data else _demo_data(config)
     for name, field in config.fields().items():
         if field.metadata.get("path") and (value := filled.get(name) or config.values()[name]):
-            filled[name] = _absolute(value) if isinstance(value, str) else [_absolute(path) for path in value]
+            filled[name] = absolute(name, value)
     filled["model.sources"] = config.mixing.source_names(filled["data"], config.network.sources)
     if "batch_size" not in request.changes:
         multiple = data_mesh(options.devices).size * options.accumulate
@@ -112,8 +111,4 @@ def _demo_data(config: Config) -> dict[str, Any]:
         synthetic.write_music(folder)
         return {"data": str(folder)}
     synthetic.write_speech(folder)
-    return {"data": str(folder / "speech"), "noise": config.options.noise or [str(folder / "noise")]}
-
-
-def _absolute(path: str) -> str:
-    return path if is_remote(path) else str(Path(path).expanduser().resolve())
+    return {"data": str(folder / "speech"), "noise": config.options.noise or (str(folder / "noise"),)}

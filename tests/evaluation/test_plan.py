@@ -70,7 +70,7 @@ def test_musdb_stem_files_are_rounded_to_16_bits(studio, recordings):
     (song,) = make_plan(studio.settings(data=str(recordings / "musdb-stems"))).cases
     steps = song.load(studio.root).references.signals["vocals"][:] * 2**15
     assert np.array_equal(steps, steps.round())
-    np.testing.assert_allclose(steps, song.sources["vocals"].read() * 2**15, atol=0.5)
+    np.testing.assert_allclose(steps, song.sources["vocals"][0].read() * 2**15, atol=0.5)
 
 
 def test_estimates_of_another_length_are_refused_by_name(studio):
@@ -107,3 +107,8 @@ def test_an_absent_estimate_is_refused_before_anything_is_scored(studio):
     (studio.root / "tool" / "a.wav").unlink()
     with pytest.raises(UserError, match="no estimate of a"):
         studio.evaluate(estimates=studio.tool)
+
+
+def test_a_silent_recording_gives_way_to_another_of_its_kind(studio, speech):
+    studio.write("noise/short/0", np.zeros(900))
+    assert {case.noise.path.stem for case in make_plan(studio.settings(**speech)).cases} == {"1"}

@@ -30,6 +30,12 @@ def test_degenerate_audio_keeps_its_shape_and_sum(name):
         assert abs(speech).max() <= 1.5 * abs(audio).max()
 
 
+@pytest.mark.parametrize("name", ENHANCERS)
+def test_an_offset_goes_to_the_noise_without_a_click(name):
+    usual, offset = (load(name)(NOISY + level, 16000)["speech"] for level in (0, 0.5))
+    assert abs(offset - usual).max() < 0.1 * abs(usual).max()
+
+
 @pytest.mark.parametrize("name", [SHIPPED, "logmmse"])
 def test_the_limit_leaves_a_share_of_the_noise(name):
     full, limited = load(name)(NOISY, 16000), load(f"{name}:limit_db=20")(NOISY, 16000)
@@ -38,5 +44,5 @@ def test_the_limit_leaves_a_share_of_the_noise(name):
 
 
 def test_the_limit_is_refused_where_there_is_no_noise():
-    with pytest.raises(jaxsep.UserError, match="for enhancers"):
-        jaxsep.load("sobi", limit_db=6)(NOISY.reshape(-1, 2), 16000)
+    with pytest.raises(jaxsep.UserError, match="unknown setting 'limit_db'"):
+        jaxsep.load("sobi", limit_db=6)

@@ -1,4 +1,7 @@
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -93,11 +96,11 @@ def test_every_real_format_is_read(recordings):
 @pytest.mark.parametrize(("name", "error"), [("wav16", 1e-4), ("wav24", 1e-5), ("flac", 1e-5)])
 def test_integer_formats_share_one_reported_gain(tmp_path, capsys, name, error):
     for level in (0.1, 3):
-        path = write(tmp_path / "take.wav", 70_000, level=level)
+        path = write(tmp_path / f"take{level}.wav", 70_000, level=level)
         assert run(path, "--format", name, out=tmp_path) == 0
         reported = re.search(r"scaled by (\S+),", capsys.readouterr().out)
         assert bool(reported) == (level > 1)
-        noise, speech = (soundfile.read(file)[0] for file in sorted((tmp_path / "take").iterdir()))
+        noise, speech = (soundfile.read(file)[0] for file in sorted(path.with_suffix("").iterdir()))
         gain = float(reported[1]) if reported else 1
         np.testing.assert_allclose(speech + noise, gain * soundfile.read(path)[0], atol=error)
 
@@ -126,3 +129,35 @@ def test_the_default_model_cleans_every_real_format(recordings, tmp_path, capsys
     for line in printed.splitlines():
         path, folder = map(Path, line.split(" -> "))
         assert_sums_to(folder, path)
+
+
+def test_a_rerun_spares_renamed_results_inputs_and_other_takes(tmp_path):
+    take, out = write(tmp_path / "take.wav"), tmp_path / "out"
+    assert run(take, out=out) == 0
+    kept = (out / "take" / "speech.wav").rename(out / "take" / "keep.wav")
+    assert run(take, out=out) == 0 and kept.exists()
+
+    first = (out / "take" / "speech.wav").read_bytes()
+    assert run(take, out / "take" / "speech.wav", "--limit-db", 3, out=out) == 0
+    assert run(write(take, level=0.2), out=out) == 0
+    assert (out / "take" / "speech.wav").read_bytes() == first
+    assert_sums_to(out / "take-3", take)
+
+
+def test_odd_entries_fail_alone(tmp_path):
+    good = write(tmp_path / "in" / "good.wav")
+    good.rename(tmp_path / "in" / os.fsdecode(b"caf\xe9.wav"))
+    (tmp_path / "in" / "loop.wav").symlink_to("loop.wav")
+    (tmp_path / "empty").mkdir()
+    command = [sys.executable, "-m", "jaxsep", "separate", "empty", "in", "--model", "wiener", "--out", "out"]
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8:strict"}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert result.returncode == 1 and [line[:6] for line in result.stderr.splitlines()] == ["error:"] * 2
+    assert len(outputs(tmp_path / "out")) == 2
+
+
+def test_a_flac_from_a_pipe_is_read_whole(tmp_path):
+    data = bytearray(write(tmp_path / "whole.flac", 100_000).read_bytes())
+    data[22:26] = bytes(4)  # the count of samples
+    (tmp_path / "piped.flac").write_bytes(data)
+    np.testing.assert_array_equal(*(AudioFile(tmp_path / f"{name}.flac").read() for name in ("piped", "whole")))

@@ -69,6 +69,11 @@ def test_mistakes_are_refused_before_anything_is_written(sweep_file, data_flags,
     assert not (tmp_path / "out").exists()
 
 
+def test_training_data_is_never_scored_as_test_data(sweep_file, songs):
+    with pytest.raises(UserError, match="what was trained on"):
+        main([str(sweep_file('model = "m1"')), "--data", str(songs / "train"), "--test", "--dry-run"])
+
+
 def test_each_local_trial_sees_its_own_accelerators(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,5,3,1,0")
     shares = [slot["CUDA_VISIBLE_DEVICES"] for slot in share_out("GPU", 5, Resources(gpus=2))]

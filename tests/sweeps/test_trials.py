@@ -118,3 +118,15 @@ def test_the_example_in_the_docs(trials_of):
 def test_mistakes_are_refused_with_the_remedy(trials_of, text, message):
     with pytest.raises(UserError, match=message):
         trials_of(text)
+
+
+def test_small_overrides_a_variant_too(trials_of):
+    (trial,) = trials_of(M1 + "small.steps = 3\n[[variants]]\nsteps = 1000", small=True)
+    assert trial.settings["steps"] == 3
+
+
+def test_only_enhancers_take_a_limit(trials_of):
+    (trial,) = trials_of('model = "compact"\ngrid.inference.limit_db = ["none", 12]')
+    assert [scoring.settings["inference.limit_db"] for scoring in trial.scorings] == [None, 12]
+    with pytest.raises(UserError, match="unknown setting"):
+        trials_of(M1 + "inference.limit_db = 12")

@@ -1,0 +1,32 @@
+import pytest
+
+from jaxsep import UserError
+from jaxsep.training.config import Config, absolute, read_settings
+
+HOSTILE = {
+    "nests too deeply": "a = " + "[" * 5000,
+    "more than 500 dots": "a." * 100_000 + "a = 1",
+    "too large": "#" * 2**21,
+    "not valid TOML": "steps = " + "9" * 5000,
+    "format": "format = 2",
+    "unknown model 'os:system'": 'model = "os:system"',
+    "unknown setting 'model.__class__'": '[model]\nname = "m1"\n__class__ = "os.system"',
+    "plain names": '[model]\nname = "m1"\nsources = ["../../x", "y"]',
+    "at most 512": '[model]\nname = "compact"\nwidth = 1e9',
+    "0.1 s to a minute": '[model]\nname = "compact"\nrate = 1000\nsegment = 4_000_000',
+}
+
+
+@pytest.mark.parametrize("message", HOSTILE)
+def test_a_hostile_file_gets_one_line(tmp_path, message):
+    (tmp_path / "run.toml").write_text(HOSTILE[message])
+    with pytest.raises(UserError, match=message) as refusal:
+        changes = read_settings(tmp_path / "run.toml")
+        Config.resolve(changes.pop("model"), None, changes)
+    assert "\n" not in str(refusal.value)
+
+
+def test_the_shipped_weights_keep_their_name_as_a_starting_point(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert absolute("init_from", "compact") == "compact"
+    assert absolute("noise", ("compact",)) == (str(tmp_path.resolve() / "compact"),)
