@@ -1,6 +1,7 @@
 """A run's settings: the model's defaults, then a preset, then a file, then flags."""
 
 import dataclasses
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -102,7 +103,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a settings file; check the path")
     try:
-        text = path.read_bytes().decode("utf-8-sig")
+        text = path.read_text("utf-8-sig")
         if any(line.count(".") > MAX_DOTS for line in text.split("\n")):
             raise ValueError(f"a line has more than {MAX_DOTS} dots")
         found = settings.flatten(tomllib.loads(text))
@@ -111,8 +112,13 @@ def read_settings(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise UserError(f"{path} nests too deeply to be a settings file") from None
     except ValueError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        # Escaped, so that a curly quote or a no-break space shows.
+        line = ": " + ascii(text.split("\n")[int(place[1]) - 1][:100]) if place else ""
         hint = '; write name = "..." under [model]' * ("Cannot overwrite" in str(error))
-        raise UserError(f"{path} is not valid TOML: {error}{hint}") from None
+        raise UserError(f"{path} is not valid TOML: {error}{line}{hint}") from None
+    if found.get("preset") == "":
+        raise UserError(f"preset is empty in {path}; name one or remove the line")
     if found.pop("format", FORMAT_VERSION) != FORMAT_VERSION:
         raise UserError(f"{path} has a format that this jaxsep does not know; upgrade it")
     if "model.name" in found:

@@ -3,11 +3,13 @@ import pytest
 from jaxsep import UserError
 from jaxsep.training.config import Config, absolute, read_settings
 
-HOSTILE = {
+BAD = {
     "nests too deeply": "a = " + "[" * 5000,
     "more than 500 dots": "a." * 100_000 + "a = 1",
     "too large": "#" * 2**21,
     "not valid TOML": "steps = " + "9" * 5000,
+    r"model = .xa0": 'model = \xa0"m1"',
+    "preset is empty": 'preset = ""',
     "format": "format = 2",
     "unknown model 'os:system'": 'model = "os:system"',
     "unknown setting 'model.__class__'": '[model]\nname = "m1"\n__class__ = "os.system"',
@@ -17,9 +19,9 @@ HOSTILE = {
 }
 
 
-@pytest.mark.parametrize("message", HOSTILE)
-def test_a_hostile_file_gets_one_line(tmp_path, message):
-    (tmp_path / "run.toml").write_text(HOSTILE[message])
+@pytest.mark.parametrize("message", BAD)
+def test_a_damaged_or_hostile_file_gets_one_line(tmp_path, message):
+    (tmp_path / "run.toml").write_text(BAD[message], "utf-8")
     with pytest.raises(UserError, match=message) as refusal:
         changes = read_settings(tmp_path / "run.toml")
         Config.resolve(changes.pop("model"), None, changes)
