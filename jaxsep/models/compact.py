@@ -4,6 +4,9 @@ The spectrum is cut into 32 bands that share all but their mixing weights. Each 
 every band, forwards and backwards in turn, and then lets the bands hear each other. The result is a complex mask.
 """
 
+from dataclasses import dataclass
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -11,13 +14,14 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxsep import dsp
+from jaxsep.audio.stream import Method
 from jaxsep.dsp.fourier import pad_axis, pad_end
 from jaxsep.layers.lstm import LSTM
 from jaxsep.layers.modules import Dense, glu
 from jaxsep.models.bands import BANDS, describe, to_bins
 from jaxsep.models.compressed import CompressedLoss
 from jaxsep.models.masking import BINS, Spectrum, spectrum
-from jaxsep.models.recipe import Audio, Network, Recipe, Stems, with_residual
+from jaxsep.models.recipe import Audio, Network, Recipe, Stems, Variables, with_residual
 from jaxsep.models.waveform import ChunkedInference
 from jaxsep.runtime.devices import fence
 from jaxsep.runtime.errors import UserError
@@ -110,6 +114,14 @@ def across_band(mask: Spectrum, noisy: Spectrum, bins: int) -> Spectrum:
     return jnp.concatenate([mask, jnp.broadcast_to(gain, (*mask.shape[:2], bins - BINS))], 2)
 
 
+@dataclass(frozen=True)
+class CompactInference(ChunkedInference):
+    seconds: float = setting(4.096, "a chunk's length, within which the noise floor is measured", 0.2, 50)
+
+    def method(self, network: Any, variables: Variables) -> Method:
+        return super().method(network.clone(segment=round(self.seconds * network.rate)), variables)
+
+
 # A small corpus goes a long way only if no two examples are alike.
 VARIED = {
     "mix.snrs": (*range(-4, 25, 2), 30, 40, 60), "mix.speeds": (0.84, 0.92, 1, 1.09, 1.19), "mix.generated": 0.6,
@@ -119,7 +131,7 @@ COMPACT = Recipe(
     "speech",
     Compact(sources=("speech", "noise"), rate=16000, channels=1, segment=32768),
     CompressedLoss(),
-    ChunkedInference(),
+    CompactInference(),
     defaults=VARIED | {"optimizer": "muon", "learning_rate": 8e-3, "weight_decay": 0.04, "batch_size": 8},
     presets={
         "paper": {},
