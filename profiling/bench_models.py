@@ -5,8 +5,10 @@ python -m profiling.bench_models [MODEL ...] [--shape odd|small] [--compile] [--
 
 import argparse
 import functools
+import multiprocessing
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 
 import jax
@@ -99,11 +101,16 @@ def main(argv: Sequence[str] = ()) -> None:
     parser.add_argument("--compile", action="store_true", help="time torch.compile too, which takes minutes")
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="training settings")
     arguments = parser.parse_args(argv)
+    for model in arguments.models:  # a process each, since one never returns its memory
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            process.submit(_one_model, model, arguments).result()
+
+
+def _one_model(model: str, arguments: argparse.Namespace) -> None:
     prepare_process()
-    for model in arguments.models:
-        wanted = request(model, arguments.shape)
-        wanted.changes.update(item.split("=") for item in arguments.set)
-        benchmark(wanted, arguments.precision, arguments.compile, model == "m1" and arguments.shape == "paper")
+    wanted = request(model, arguments.shape)
+    wanted.changes.update(item.split("=") for item in arguments.set)
+    benchmark(wanted, arguments.precision, arguments.compile, model == "m1" and arguments.shape == "paper")
 
 
 if __name__ == "__main__":

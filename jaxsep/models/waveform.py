@@ -12,6 +12,7 @@ from jaxsep.runtime.devices import jit_with_fences, on_cpu
 from jaxsep.runtime.settings import setting
 
 SILENCE = 1e-10
+CPU_SAMPLES = 8192  # in a call; with fewer, its overhead outweighs its arithmetic
 SMALL_MUSIC = {
     "model.rate": 11025, "model.segment": 8192, "batch_size": 4, "learning_rate": 3e-3, "epoch_steps": 500,
     "valid_examples": 128, "minutes": 5, "mix.remix": 1,
@@ -55,7 +56,7 @@ class ChunkedInference(Inference):
     """Cross-faded chunks of the training length."""
 
     overlap: float = setting(0.25, "the share of a chunk that overlaps the next", 0, 0.5)
-    batch_size: int | None = setting(None, "chunks a call; by default 1 on a CPU and 16 elsewhere", 1, 4096)
+    batch_size: int | None = setting(None, "chunks a call; by default 8,192 samples on a CPU and 16 elsewhere", 1, 4096)
 
     def method(self, network: Any, variables: Variables) -> Method:
         return ChunkedNetwork(network, variables, self)
@@ -75,7 +76,7 @@ class ChunkedNetwork:
             fade=int(self.inference.overlap * network.segment),
             mirror=True,
             channels=network.channels,
-            batch=self.inference.batch_size or (1 if on_cpu() else 16),
+            batch=self.inference.batch_size or (max(CPU_SAMPLES // network.segment, 1) if on_cpu() else 16),
             residual=network.sources[-1],
         )
 

@@ -14,7 +14,7 @@ class DemucsPackage(nn.Module):
         super().__init__()
         params = variables["network"]["params"]
         sizes = {"channels": network.width, "depth": network.depth, "lstm_layers": network.lstm_layers}
-        self.model = Demucs(list(network.sources), dconv_mode=0, norm_starts=99, gelu=False, **sizes)
+        self.model = Demucs(list(network.sources), network.channels, dconv_mode=0, norm_starts=99, gelu=False, **sizes)
         for i in range(network.depth):
             encoder, decoder = self.model.encoder[i], self.model.decoder[-1 - i]
             copy_weights(encoder[0], params[f"encoder{i}"]["down"])
