@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from jaxsep.evaluation.workers import follow_parent
 from jaxsep.runtime.devices import keep_freed_memory
 from profiling.twins import TWINS
 
@@ -34,6 +35,7 @@ _job: dict[str, Any] = {}
 
 
 def _start(tuned_malloc: bool, config: Any, variables: Any, sources: np.ndarray, device: str) -> None:
+    follow_parent()
     if tuned_malloc:
         keep_freed_memory()
     torch.backends.cudnn.benchmark = True
