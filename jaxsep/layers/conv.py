@@ -29,8 +29,14 @@ def conv(
     if not on_cpu():
         operands = x.astype(dtype), kernel.astype(dtype)
         return jax.lax.conv_general_dilated(*operands, (stride,), [padding], dimension_numbers=LAYOUT)
+    narrow = stride == 1 and width in (3, 5) and inputs <= 16 and outputs <= 32
+    if narrow and not any(count % 2 for count in (x.shape[1], *padding)):
+        return _in_pairs(x, kernel, padding, dtype)
+    return _cpu_conv(x, kernel, stride, padding, dtype)
 
-    batch, length, _ = x.shape
+
+def _cpu_conv(x: Array, kernel: Array, stride: int, padding: tuple[int, int], dtype: DTypeLike) -> Array:
+    (batch, length, _), (width, inputs, outputs) = x.shape, kernel.shape
     steps, taps = (length + sum(padding) - width) // stride + 1, -(-width // stride)
     if stride == 1 and winograd.pays(batch * steps, width, inputs, outputs, dtype):
         return winograd.correlate(x, kernel, padding)
@@ -40,6 +46,16 @@ def conv(
         return winograd.correlate(x, _fold(kernel, stride).reshape(taps, -1, outputs), (0, 0))
     windows = patches(x, taps).reshape(batch, steps, -1)[..., : width * inputs]
     return matmul(windows, kernel.reshape(-1, outputs), dtype)
+
+
+def _in_pairs(x: Array, kernel: Array, padding: tuple[int, int], dtype: DTypeLike) -> Array:
+    """Polyphase: two steps side by side as channels. It multiplies some zeros, but fills the vector lanes."""
+    (batch, length, _), (_, inputs, outputs) = x.shape, kernel.shape
+    # Half p of the input pair n reaches half q of an output pair through tap 2n + p - q.
+    padded = jnp.pad(kernel, ((1, 1), (0, 0), (0, 0)))
+    paired = jnp.concatenate([padded[1:], padded[:-1]], -1).reshape(-1, 2 * inputs, 2 * outputs)
+    y = _cpu_conv(x.reshape(batch, length // 2, -1), paired, 1, (padding[0] // 2, padding[1] // 2), dtype)
+    return y.reshape(batch, -1, outputs)
 
 
 def joined_conv(

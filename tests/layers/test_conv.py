@@ -53,6 +53,18 @@ def test_conv_equals_the_native_one(assert_same_function, steps, width, stride, 
     )
 
 
+@pytest.mark.parametrize(
+    ("width", "padding", "inputs"), [(5, (2, 2), 2), (3, (0, 2), 4), (5, (4, 0), 16), (5, (2, 2), 24)]
+)
+def test_narrow_layers_take_steps_in_pairs(assert_same_function, width, padding, inputs):
+    assert_same_function(
+        lambda x, kernel: conv(x, kernel, 1, padding, jnp.float32),
+        lambda x, kernel: plain_conv(x, kernel, 1, padding),
+        (2, 50, inputs),
+        (width, inputs, 7),
+    )
+
+
 def test_a_wide_matmul_has_the_plain_gradient(assert_same_function):
     assert_same_function(lambda x, w: matmul(x, w, jnp.float32), jnp.matmul, (24, 260), (260, 256))
 
