@@ -143,8 +143,10 @@ class AudioFile:
 
         try:
             # A playlist in disguise must not make FFmpeg reach for the network.
-            options = {"protocol_whitelist": "file"}
-            with av.open(str(path.absolute()), options=options, metadata_errors="ignore") as container:
+            arguments: dict[str, Any] = {"options": {"protocol_whitelist": "file"}}
+            if int(av.__version__.partition(".")[0]) < 19:  # the last for Python 3.11; it fails on tags in Latin-1
+                arguments["metadata_errors"] = "ignore"
+            with av.open(str(path.absolute()), **arguments) as container:
                 if self.stream >= len(container.streams.audio):
                     raise self._undecodable(f"it has no audio stream {self.stream + 1}")
                 yield container

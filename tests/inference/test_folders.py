@@ -161,3 +161,13 @@ def test_a_flac_from_a_pipe_is_read_whole(tmp_path):
     data[22:26] = bytes(4)  # the count of samples
     (tmp_path / "piped.flac").write_bytes(data)
     np.testing.assert_array_equal(*(AudioFile(tmp_path / f"{name}.flac").read() for name in ("piped", "whole")))
+
+
+def test_a_tag_that_is_not_utf8_is_ignored(tmp_path):
+    with soundfile.SoundFile(tmp_path / "a.caf", "w", 8000, 1) as file:
+        file.title = "cafe"
+        file.write(np.zeros(800))
+    data = (tmp_path / "a.caf").read_bytes()
+    assert b"cafe" in data
+    (tmp_path / "a.caf").write_bytes(data.replace(b"cafe", b"caf\xe9"))
+    assert len(AudioFile(tmp_path / "a.caf").read()) == 800
