@@ -98,12 +98,12 @@ def absolute(name: str, path: Any) -> Any:
 
 def read_settings(path: Path) -> dict[str, Any]:
     """A TOML file's settings by dotted name. "model" is the model's name, and there may be a "preset"."""
-    if not path.is_file():
-        raise UserError(f"{path} is not a file; check the path")
-    if path.stat().st_size > MAX_BYTES:
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
         raise UserError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a settings file; check the path")
     try:
-        text = path.read_text("utf-8-sig")
+        text = data.decode("utf-8-sig")
         if any(line.count(".") > MAX_DOTS for line in text.split("\n")):
             raise ValueError(f"a line has more than {MAX_DOTS} dots")
         found = settings.flatten(tomllib.loads(text))
