@@ -5,6 +5,7 @@ Arrays are time-major. The gates are ordered input, forget, cell, output, as in 
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -14,7 +15,8 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jaxsep.layers.matmul import matmul, weight_gradient
+from jaxsep.layers.activations import tanh
+from jaxsep.layers.matmul import dtype_for, matmul, weight_gradient
 from jaxsep.layers.modules import uniform
 from jaxsep.runtime.devices import fence, on_cpu
 
@@ -48,42 +50,61 @@ class LSTM(nn.Module):
         return recur(matmul(x, kernel, self.dtype), bias, recurrent, start, self.reverse, self.dtype)
 
 
-def _scan(step: Any, start: Any, inputs: Any, reverse: bool) -> Any:
-    return jax.lax.scan(step, start, inputs, reverse=reverse, unroll=1 if on_cpu() else ACCELERATOR_UNROLL)
+def _scan_in_place(step: Callable, carry: Memory, buffer: Array, reverse: bool) -> tuple[Memory, Array, Any]:
+    """A scan whose step, (carry, t, buffer[t]) -> (carry, new buffer[t] or None, output), rewrites its input.
+
+    The gates are the widest array. So they take the place of the drive, and their gradient takes theirs.
+    """
+
+    def body(state: tuple[Memory, Array], t: Array) -> tuple[tuple[Memory, Array], Any]:
+        carry, buffer = state
+        carry, row, output = step(carry, t, _at(buffer, t))
+        if row is not None:
+            buffer = jax.lax.dynamic_update_index_in_dim(buffer, row, t, 0, allow_negative_indices=False)
+        return (carry, buffer), output
+
+    unroll = 1 if on_cpu() else ACCELERATOR_UNROLL
+    (carry, buffer), outputs = jax.lax.scan(body, (carry, buffer), jnp.arange(len(buffer)), None, reverse, unroll)
+    return carry, buffer, outputs
+
+
+def _at(steps: Array, t: Array) -> Array:
+    """steps[t], or the nearest if t is outside."""
+    return jax.lax.dynamic_index_in_dim(steps, t, keepdims=False, allow_negative_indices=False)
 
 
 def _activate(gates: Float[Array, "b 4*h"]) -> Float[Array, "b 4*h"]:
     """tanh on the cell gate and the sigmoid, ½ + ½·tanh(x/2), on the others, in one pass."""
     scale = np.repeat(np.array([0.5, 0.5, 1, 0.5], np.float32), gates.shape[-1] // 4)
-    return fence(jnp.tanh(gates * scale) * scale + (1 - scale))
+    return fence(tanh(gates * scale) * scale + (1 - scale))
 
 
-def _forward(drive: Array, bias: Array, recurrent: Array, start: Memory, reverse: bool, dtype: DTypeLike) -> tuple:
-    weights = recurrent.astype(dtype)
+def _forward(
+    drive: Array, bias: Array, recurrent: Array, start: Memory, reverse: bool, dtype: DTypeLike, keep_gates: bool = True
+) -> tuple:
+    weights = recurrent.astype(dtype_for(drive.shape[1], 8, dtype))
 
-    def step(memory: Memory, drive: Array) -> tuple[Memory, tuple[Memory, Array]]:
-        feedback = jnp.dot(memory.hidden.astype(dtype), weights, preferred_element_type=jnp.float32)
+    def step(memory: Memory, _: Array, drive: Array) -> tuple[Memory, Array | None, Memory]:
+        feedback = jnp.dot(memory.hidden.astype(weights.dtype), weights, preferred_element_type=jnp.float32)
         gates = _activate(drive + bias + feedback)
         enter, forget, candidate, emit = jnp.split(gates, 4, -1)
         cell = fence(forget * memory.cell + enter * candidate)
-        memory = Memory(fence(emit * jnp.tanh(cell)), cell)
-        return memory, (memory, gates.astype(drive.dtype))
+        memory = Memory(fence(emit * tanh(cell)), cell)
+        return memory, gates.astype(drive.dtype) if keep_gates else None, memory
 
-    memories, gates = _scan(step, start, drive, reverse)[1]
+    _, gates, memories = _scan_in_place(step, start, drive, reverse)
     return memories, (weights, start, memories, gates)
 
 
 def _backward(reverse: bool, dtype: DTypeLike, saved: tuple, dmemories: Memory) -> tuple:
     weights, start, memories, gates = saved
-    earlier = jax.tree.map(
-        lambda first, x: jnp.concatenate([x[1:], first[None]] if reverse else [first[None], x[:-1]]), start, memories
-    )
+    first, back = (len(gates) - 1, 1) if reverse else (0, -1)
 
-    def step(dlater: Memory, inputs: tuple) -> tuple[Memory, Array]:
-        dmemory, gates, cell, earlier_cell = inputs
-        enter, forget, candidate, emit = jnp.split(gates.astype(jnp.float32), 4, -1)
-        dhidden, squashed = dmemory.hidden + dlater.hidden, fence(jnp.tanh(cell))
-        dcell = fence(dmemory.cell + dlater.cell + dhidden * emit * (1 - squashed**2))
+    def step(dlater: Memory, t: Array, gates: Array) -> tuple[Memory, Array, None]:
+        enter, forget, candidate, emit = jnp.split(fence(gates).astype(jnp.float32), 4, -1)
+        earlier_cell = jnp.where(t == first, start.cell, _at(memories.cell, t + back))
+        dhidden, squashed = _at(dmemories.hidden, t) + dlater.hidden, fence(tanh(_at(memories.cell, t)))
+        dcell = fence(_at(dmemories.cell, t) + dlater.cell + dhidden * emit * (1 - squashed**2))
         parts = [
             dcell * candidate * enter * (1 - enter),
             dcell * earlier_cell * forget * (1 - forget),
@@ -91,13 +112,19 @@ def _backward(reverse: bool, dtype: DTypeLike, saved: tuple, dmemories: Memory) 
             dhidden * squashed * emit * (1 - emit),
         ]
         dgates = fence(jnp.concatenate(fence(parts), -1).astype(gates.dtype))
-        # With the weights on the left, a CPU neither transposes nor repacks them.
-        dhidden = fence(jnp.einsum("hg,bg->hb", weights, dgates.astype(dtype), preferred_element_type=jnp.float32)).T
-        return Memory(dhidden, dcell * forget), dgates
+        return Memory(_times_transpose(dgates.astype(weights.dtype), weights), dcell * forget), dgates, None
 
-    zeros = jax.tree.map(jnp.zeros_like, start)
-    dstart, ddrive = _scan(step, zeros, (dmemories, gates, memories.cell, earlier.cell), not reverse)
-    return ddrive, ddrive.sum((0, 1), jnp.float32), weight_gradient(earlier.hidden, ddrive, dtype), dstart
+    dstart, ddrive, _ = _scan_in_place(step, jax.tree.map(jnp.zeros_like, start), gates, not reverse)
+    hidden, edge = memories.hidden, start.hidden[None]
+    earlier = jnp.concatenate([hidden[1:], edge] if reverse else [edge, hidden[:-1]])
+    return ddrive, ddrive.sum((0, 1), jnp.float32), weight_gradient(earlier, ddrive, dtype), dstart
+
+
+def _times_transpose(x: Float[Array, "b g"], weights: Float[Array, "h g"]) -> Float[Array, "b h"]:
+    """A CPU repacks the right operand at every step, so the larger one goes on the left."""
+    if len(x) > len(weights):
+        return fence(jnp.matmul(x, weights.T, preferred_element_type=jnp.float32))
+    return fence(jnp.einsum("hg,bg->hb", weights, x, preferred_element_type=jnp.float32)).T
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5))
@@ -105,7 +132,7 @@ def recur(
     drive: Float[Array, "t b 4*h"], bias: Array, recurrent: Array, start: Memory, reverse: bool, dtype: DTypeLike
 ) -> Memory:
     """The recurrence, given each step's projected input. The memory stays float32."""
-    return _forward(drive, bias, recurrent, start, reverse, dtype)[0]
+    return _forward(drive, bias, recurrent, start, reverse, dtype, keep_gates=False)[0]
 
 
 recur.defvjp(_forward, _backward)

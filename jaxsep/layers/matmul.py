@@ -19,7 +19,13 @@ def matmul(x: Float[Array, "... i"], weights: Array | np.ndarray, dtype: DTypeLi
     """
     if not on_cpu():
         return x.astype(dtype) @ weights.astype(dtype)
-    return _cpu_matmul(x.reshape(-1, x.shape[-1]), weights, dtype).reshape(*x.shape[:-1], -1)
+    rows = x.reshape(-1, x.shape[-1])
+    return _cpu_matmul(rows, weights, dtype_for(len(rows), 64, dtype)).reshape(*x.shape[:-1], -1)
+
+
+def dtype_for(rows: int, enough: int, dtype: DTypeLike) -> DTypeLike:
+    """A CPU rounds and repacks bfloat16 weights for each product, which pays only if they serve enough rows."""
+    return jnp.float32 if on_cpu() and rows < enough else dtype
 
 
 def store(x: Array) -> Array:

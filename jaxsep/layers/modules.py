@@ -84,11 +84,6 @@ class PRelu(nn.Module):
         return fence(jnp.where(x > 0, x, slope.astype(x.dtype) * x))
 
 
-def glu(x: Array) -> Array:
-    values, gates = jnp.split(x, 2, -1)
-    return fence(values * (0.5 + 0.5 * jnp.tanh(0.5 * gates)))  # the sigmoid, without a division
-
-
 def dropout(module: nn.Module, x: Array, rate: float) -> Array:
     """Active when the module has a dropout key. The rate is rounded to 256ths, so one hash serves four values."""
     if not (rate and module.has_rng("dropout")):

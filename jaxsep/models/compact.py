@@ -16,8 +16,9 @@ from jaxtyping import Array, Float
 from jaxsep import dsp
 from jaxsep.audio.stream import Method
 from jaxsep.dsp.fourier import pad_axis, pad_end
+from jaxsep.layers.activations import glu, tanh
 from jaxsep.layers.lstm import LSTM
-from jaxsep.layers.modules import Dense, glu
+from jaxsep.layers.modules import Dense
 from jaxsep.models.bands import BANDS, describe, to_bins
 from jaxsep.models.compressed import CompressedLoss
 from jaxsep.models.masking import BINS, Spectrum, spectrum
@@ -84,7 +85,7 @@ class Compact(Network):
 
         # A gain that rises with a bin's height above its noise floor, as Wiener's does, and a turn of its phase.
         offset, slope, turn = to_bins(Dense(12, dtype=self.dtype, name="mask")(x).astype(jnp.float32))
-        gain = fence((0.5 + 0.5 * jnp.tanh(offset + (slope + 0.5) * above_floor)) / jnp.sqrt(1 + turn**2))
+        gain = fence((0.5 + 0.5 * tanh(offset + (slope + 0.5) * above_floor)) / jnp.sqrt(1 + turn**2))
         return jax.lax.complex(gain, gain * turn)
 
     def separate(self, mixture: Audio) -> Stems:

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from jaxsep.layers.activations import glu
 from jaxsep.layers.filters import sinc_resample
 from jaxsep.layers.lstm import LSTM
-from jaxsep.layers.modules import Conv, ConvTranspose, Dense, glu
+from jaxsep.layers.modules import Conv, ConvTranspose, Dense
 from jaxsep.models.recipe import AS_PUBLISHED, Audio, Recipe, Stems
 from jaxsep.models.waveform import SILENCE, SMALL_MUSIC, ChunkedInference, WaveformLoss, WaveformNetwork
 from jaxsep.runtime.settings import setting

@@ -30,8 +30,11 @@ def fence(x: T) -> T:
 def jit_with_fences(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit` for a whole program, such that `fence` holds: JAX 0.10 drops barriers before it fuses."""
     # The second pass turns a tiny loop into one kernel, and then fails on any barrier in it.
-    passes = {"xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting"} if on_cpu() else None
-    return jax.jit(function, compiler_options=passes, **options)
+    on_a_cpu = {
+        "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting",
+        "xla_cpu_prefer_vector_width": 512,
+    }
+    return jax.jit(function, compiler_options=on_a_cpu if on_cpu() else None, **options)
 
 
 def compute_dtype(precision: Precision, mostly_matmuls: bool = False) -> DTypeLike:

@@ -1,0 +1,46 @@
+"""Gates and squashing functions."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxsep.runtime.devices import fence, on_cpu
+
+# tanh(x) / x as a ratio of polynomials in x², highest power first: a minimax fit for |x| up to 8.
+_ABOVE = (1.529244e-08, 2.193911e-05, 0.0035743124, 0.13446794, 1.0)
+_BELOW = (8.547686e-07, 0.00034157172, 0.0261748, 0.46780124, 1.0)
+
+
+@jax.custom_jvp
+def tanh(x: Array) -> Array:
+    """Within 4e-7 of the truth. On a CPU, XLA's own is a longer formula, which it also keeps to one thread."""
+    if not on_cpu() or x.dtype != jnp.float32:
+        return jnp.tanh(x)
+    x = x.clip(-8, 8)
+    above, below = (functools.reduce(lambda total, c: total * (x * x) + c, side) for side in (_ABOVE, _BELOW))
+    return x * above / below
+
+
+tanh.defjvps(lambda dx, y, _: dx * (1 - y * y))
+
+
+def sigmoid(x: Array) -> Array:
+    return 0.5 + 0.5 * tanh(0.5 * x)
+
+
+@jax.custom_vjp
+def glu(x: Array) -> Array:
+    """The first half of the features, gated by the second."""
+    values, gates = jnp.split(x, 2, -1)
+    return fence(values * sigmoid(gates))
+
+
+def _glu_backward(x: Array, dy: Array) -> tuple[Array]:
+    values, gates = jnp.split(x, 2, -1)
+    opening = fence(sigmoid(gates))
+    return (fence(jnp.concatenate(fence([dy * opening, dy * values * opening * (1 - opening)]), -1)),)
+
+
+glu.defvjp(lambda x: (glu(x), x), _glu_backward)
