@@ -12,16 +12,10 @@ from jaxsep.data.examples import Example, mix
 from jaxsep.models.recipe import Objective, Stems, Variables
 from jaxsep.runtime.devices import compute_dtype, fence
 from jaxsep.training.config import Config
+from jaxsep.training.optimizers import OPTIMIZERS
 from jaxsep.training.options import Options
 
 Metrics = dict[str, Array]
-
-# Each gives the direction to step against. RMSprop's accumulator starts at 1: from optax's 0, its first steps are huge.
-OPTIMIZERS = {
-    "adam": optax.scale_by_adam,
-    "rmsprop": lambda: optax.scale_by_rms(initial_scale=1.0),
-    "muon": lambda: optax.contrib.muon(learning_rate=-1.0, consistent_rms=0.2),
-}
 
 
 class State(NamedTuple):
@@ -60,13 +54,13 @@ class Steps:
         self.network: Any = config.network.clone(
             dtype=compute_dtype(self.options.precision, config.network.mostly_matmuls()), remat=self.options.remat
         )
-        self.optimizer = OPTIMIZERS[self.options.optimizer]()
+        self.optimizer = OPTIMIZERS[self.options.optimizer]
 
     def init(self, knobs: Knobs, sample: Example) -> State:
         variables = knobs.objective.init(self.network, jax.random.key(knobs.seed), mix(sample))
         average = variables["network"] if self.options.average else None
         zero = jnp.zeros((), jnp.int32)
-        return State(zero, variables, self.optimizer.init(_params(variables)), average, zero, zero)
+        return State(zero, variables, self.optimizer.transform().init(_params(variables)), average, zero, zero)
 
     def train(self, state: State, knobs: Knobs, batch: Example) -> tuple[State, Metrics]:
         """One update of every player. A step whose loss or gradient is not finite changes only the counters."""
@@ -84,14 +78,11 @@ class Steps:
         rate = schedule(self.options, state.step) * knobs.learning_rate
         good = jnp.isfinite(metrics["loss"] + sum(norms.values()))
 
-        updates = self.optimizer.update(gradients, state.optimizer, _params(variables))[0]
+        updates, moments = self.optimizer.step(gradients, state.optimizer, _params(variables), good)
         if self.options.weight_decay:
             updates = optax.tree.add_scale(updates, self.options.weight_decay, _params(variables))
         params = optax.tree.add_scale(_params(variables), -rate, updates)
         variables = optax.tree.where(good, _with_params(variables, params), state.variables)
-        # The moments change only once the weights have read them. Otherwise a CPU copies them all first.
-        variables, moments = fence((variables, state.optimizer))
-        moments = optax.tree.where(good, self.optimizer.update(gradients, moments, _params(variables))[1], moments)
         average = state.average
         if average is not None:
             decay = jnp.minimum(self.options.average, (1 + state.step) / (10 + state.step))
@@ -157,8 +148,8 @@ def schedule(options: Options, step: Array) -> Array:
 
 
 def _norm(tree: Variables) -> Array:
-    """As dot products, since a CPU would store the squares of a sum of squares."""
-    return jnp.sqrt(sum(jnp.vdot(x, x, precision="highest") for x in jax.tree.leaves(tree)))
+    """Fenced off from the optimiser's squares: a CPU would share them, and so store them."""
+    return optax.tree.norm(jax.tree.map(fence, tree))
 
 
 def _params(variables: Variables) -> Variables:

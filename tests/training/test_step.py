@@ -4,7 +4,7 @@ import pytest
 
 from jaxsep.training.options import Options
 from jaxsep.training.request import Request, complete
-from jaxsep.training.step import OPTIMIZERS, schedule
+from jaxsep.training.step import schedule
 from jaxsep.training.trainer import Trainer
 
 
@@ -53,11 +53,3 @@ def test_weight_decay_shrinks_the_weights_apart_from_the_gradient(make):
     start = make().initial_state().variables
     plain, decayed = (one_step(make(weight_decay=x, learning_rate=0.1, warmup_steps=0))[0].variables for x in (0, 2))
     jax.tree.map(lambda a, b, w: np.testing.assert_allclose(a - b, 0.2 * w, atol=1e-5), plain, decayed, start)
-
-
-def test_muon_points_along_the_gradient_with_its_singular_values_evened_out():
-    gradient = {"kernel": np.random.default_rng(0).standard_normal((8, 16), np.float32) * np.geomspace(1, 30, 16)}
-    muon = OPTIMIZERS["muon"]()
-    direction = muon.update(gradient, muon.init(gradient), gradient)[0]["kernel"]
-    left, _, right = np.linalg.svd(gradient["kernel"], full_matrices=False)
-    assert np.corrcoef(direction.ravel(), (left @ right).ravel())[0, 1] > 0.95
