@@ -1,6 +1,8 @@
 """Gates and squashing functions."""
 
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +21,15 @@ def tanh(x: Array) -> Array:
     if not on_cpu() or x.dtype != jnp.float32:
         return jnp.tanh(x)
     x = x.clip(-8, 8)
-    above, below = (functools.reduce(lambda total, c: total * (x * x) + c, side) for side in (_ABOVE, _BELOW))
-    return x * above / below
+    return x * _polynomial(_ABOVE, x * x) / _polynomial(_BELOW, x * x)
 
 
 tanh.defjvps(lambda dx, y, _: dx * (1 - y * y))
+
+
+def _polynomial(coefficients: Sequence[Any], x: Array) -> Array:
+    """`jnp.polyval` is a loop, which would not fuse."""
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients)
 
 
 def sigmoid(x: Array) -> Array:

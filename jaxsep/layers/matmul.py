@@ -34,6 +34,8 @@ def store(x: Array) -> Array:
 
 
 def weight_gradient(x: Float[Array, "... i"], dy: Float[Array, "... o"], dtype: DTypeLike) -> Float[Array, "i o"]:
+    if not on_cpu():  # flattening (steps, batch) would make every device gather the whole batch
+        return jnp.einsum("...i,...o->io", x.astype(dtype), dy.astype(dtype), preferred_element_type=jnp.float32)
     x, dy = (array.reshape(-1, array.shape[-1]).astype(dtype) for array in (x, dy))
     # XLA's fastest CPU kernels take no transposed left operand. Storing one pays when the output is wide.
     transposed = _transposed(x) if dy.shape[1] >= 256 or dtype != jnp.float32 else x.T

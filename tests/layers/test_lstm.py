@@ -32,5 +32,11 @@ def test_lstm_equals_the_textbook(assert_same_function, reverse):
     assert_same_function(ours(reverse, jnp.float32), textbook(reverse), *SHAPES)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-4), (jnp.bfloat16, 0.1)])
+def test_a_batch_wider_than_the_layer(assert_same_function, dtype, tolerance):
+    shapes = (9, 8, 3), *SHAPES[1:-1], (2, 8, 4)
+    assert_same_function(ours(True, dtype), textbook(True), *shapes, tolerance=tolerance)
+
+
 def test_the_accelerator_form_in_bfloat16(assert_same_function, as_accelerator):
     assert_same_function(ours(False, jnp.bfloat16), textbook(False), *SHAPES, tolerance=0.1)

@@ -127,3 +127,22 @@ def test_a_mistake_is_one_line_and_a_failure(tmp_path):
     process = start("jaxsep", "train", "--model", "m1", "--data", tmp_path, "--out", tmp_path / "run")
     output, errors = process.communicate()
     assert (process.returncode, output, errors.count("\n")) == (1, "", 1) and "no audio in" in errors
+
+
+ACCELERATOR_STEP = """
+import sys, jax
+jax.default_backend = lambda: "gpu"
+from jaxsep.training.request import Request, complete
+from jaxsep.training.trainer import Trainer
+changes = {"data": sys.argv[1] + "/speech", "noise": [sys.argv[1] + "/noise"], "model.depth": 1, "precision": "float32"}
+trainer = Trainer(complete(Request("lstm", "small", changes)))
+print(trainer.compile(trainer.state_shapes).as_text())
+"""
+
+
+def test_accelerators_share_gradients_and_not_activations(speech):
+    command, environment = [sys.executable, "-c", ACCELERATOR_STEP, speech], os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    program = subprocess.check_output(command, env=environment, text=True)
+    gathers = [line for line in program.splitlines() if " all-gather(" in line]
+    assert " all-reduce(" in program
+    assert [line for line in gathers if "/fft" not in line] == []  # JAX 0.10 cannot split an FFT's batch
