@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxsep.data.cache import Format
-from jaxsep.data.corpus import find_corpus, stem_owners
+from jaxsep.data.corpus import Corpus, find_corpus, stem_owners
 from jaxsep.data.examples import Example, Examples, Recordings
 from jaxsep.data.splits import Split
 from jaxsep.runtime.errors import UserError
@@ -29,10 +29,14 @@ class MusicMixing:
         stem_owners(stems, names)  # refuses a name that the songs lack
         return tuple(names)
 
-    def examples(self, data: str, noise: tuple[str, ...], split: Split, form: Format, cache: Path) -> Examples:
+    def survey(self, data: str, noise: tuple[str, ...], split: Split) -> Corpus:
+        """Lists and checks what `examples` would decode."""
         if noise:
             raise UserError("--noise is for the speech models; leave it out")
-        items, augment = find_corpus(data, split, "music").items, split == "train"
+        return find_corpus(data, split, "music")
+
+    def examples(self, data: str, noise: tuple[str, ...], split: Split, form: Format, cache: Path) -> Examples:
+        items, augment = self.survey(data, noise, split).items, split == "train"
         stems = sorted(items[0].sources)
         files = [[item.sources[stem] for stem in stems] for item in items]
         songs = Recordings(files, self.speeds if augment else (), form, cache)

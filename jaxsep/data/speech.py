@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxsep.audio.files import AudioFile
 from jaxsep.data.cache import Clip, Format, decode_all
-from jaxsep.data.corpus import find_corpus, find_noise
+from jaxsep.data.corpus import Corpus, find_corpus, find_noise
 from jaxsep.data.examples import Example, Examples, Recordings
 from jaxsep.data.noises import generated_noise
 from jaxsep.data.splits import Split
@@ -15,6 +16,7 @@ from jaxsep.runtime.errors import UserError, unknown
 from jaxsep.runtime.settings import setting
 
 SOURCES = ("speech", "noise")
+NoiseFiles = dict[str, list[AudioFile]]
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,17 @@ class SpeechMixing:
             raise UserError("an enhancer's sources are always speech,noise; leave out model.sources")
         return SOURCES
 
-    def examples(self, data: str, noise: tuple[str, ...], split: Split, form: Format, cache: Path) -> Examples:
+    def survey(self, data: str, noise: tuple[str, ...], split: Split) -> tuple[Corpus, NoiseFiles]:
+        """Lists and checks what `examples` would decode."""
         corpus = find_corpus(data, split, "speech")
         if corpus.kind == "pairs" and noise:
             raise UserError(f"{data} already pairs clean with noisy speech; drop --noise, or give the clean folder")
         if corpus.kind != "pairs" and not noise:
             raise UserError(f"{data} has no clean/ and noisy/ folders, so it is taken as clean speech; add --noise DIR")
+        return corpus, self._chosen_noise(noise, split) if noise else {}
+
+    def examples(self, data: str, noise: tuple[str, ...], split: Split, form: Format, cache: Path) -> Examples:
+        corpus, noise_files = self.survey(data, noise, split)
         files = [[item.sources["speech"], *filter(None, [item.mixture])] for item in corpus.items]
         speeds = self.speeds if split == "train" else ()
         utterances = Recordings(files, speeds, form, cache)
@@ -56,17 +63,14 @@ class SpeechMixing:
 
         if not noise:
             return Examples(draw_pair, contents)
-        kinds, made = self._recorded_noise(noise, split, speeds, form, cache), []
+        kinds, made = _audible_clips(noise_files, speeds, form, cache), []
         if self.generated:
             made_files = generated_noise([group[0] for group in utterances.groups], form.rate, cache)
             made = [clip for clip in decode_all(made_files, form.rate, form.channels, cache).values() if clip.rms]
         lengths = [[clip.samples for clip in recordings] for recordings in kinds]
         return Examples(lambda rng: self._draw(utterances, kinds, made, form, rng), contents, lengths)
 
-    def _recorded_noise(
-        self, folders: tuple[str, ...], split: Split, speeds: tuple[float, ...], form: Format, cache: Path
-    ) -> list[list[Clip]]:
-        """The recordings of each kind of noise."""
+    def _chosen_noise(self, folders: tuple[str, ...], split: Split) -> NoiseFiles:
         if not self.snrs:
             raise UserError("mix.snrs is empty; give at least one SNR")
         found = find_noise(folders, split)
@@ -75,13 +79,7 @@ class SpeechMixing:
         trained = [kind for kind in self.kinds or found if kind not in self.held_out]
         if not trained:
             raise UserError("mix.held_out leaves no kind of noise to train on; hold out fewer")
-        kinds = []
-        for kind in trained if split == "train" else self.held_out or trained:
-            groups = Recordings([[file] for file in found[kind]], speeds, form, cache).groups
-            kinds.append([clip for (clip,) in groups if clip.rms])
-            if not kinds[-1]:
-                raise UserError(f"the noise {kind!r} is digital silence; remove it")
-        return kinds
+        return {kind: found[kind] for kind in (trained if split == "train" else self.held_out or trained)}
 
     def _draw(
         self, utterances: Recordings, kinds: list[list[Clip]], made: list[Clip], form: Format, rng: np.random.Generator
@@ -116,3 +114,14 @@ class SpeechMixing:
                 np.float32
             )
         return Example(crops, gains, np.zeros(len(crops), bool), responses)
+
+
+def _audible_clips(noise: NoiseFiles, speeds: tuple[float, ...], form: Format, cache: Path) -> list[list[Clip]]:
+    """The recordings of each kind of noise."""
+    kinds = []
+    for kind, files in noise.items():
+        groups = Recordings([[file] for file in files], speeds, form, cache).groups
+        kinds.append([clip for (clip,) in groups if clip.rms])
+        if not kinds[-1]:
+            raise UserError(f"the noise {kind!r} is digital silence; remove it")
+    return kinds

@@ -98,9 +98,13 @@ class Results:
     def errors(self) -> list[str]:
         return list(dict.fromkeys(self.failures.values()))
 
+    @cached_property
+    def scored_files(self) -> int:
+        return int((~np.isnan(self.select(self.headline))).any(axis=(0, 2, 3)).sum())
+
     @property
     def has_enough_files(self) -> bool:
-        return self.plan.shape[0] >= ENOUGH_FILES
+        return self.scored_files >= ENOUGH_FILES
 
     @cached_property
     def leader(self) -> int:

@@ -13,6 +13,8 @@ from jaxsep.ica.whitening import convention, divide, each_problem, standardise, 
 
 Components = Float[Array, "components samples"]
 Rotation = Float[Array, "components components"]
+FASTICA_ITERATIONS, FASTICA_TOLERANCE = 200, 1e-6
+SOBI_LAGS, SOBI_ITERATIONS, SOBI_TOLERANCE = 32, 30, 1e-5
 GAUSSIAN_LOG_COSH = 0.37457  # the mean of log cosh x under a unit Gaussian
 
 
@@ -32,8 +34,8 @@ def fastica(
     x: Float[Array, "*batch samples sensors"],
     *,
     sources: int | None = None,
-    iterations: int = 200,
-    tolerance: float = 1e-6,
+    iterations: int = FASTICA_ITERATIONS,
+    tolerance: float = FASTICA_TOLERANCE,
     key: Array | None = None,
 ) -> Unmixed:
     """Symmetric FastICA with the log cosh contrast (Hyvärinen, 1999).
@@ -54,9 +56,9 @@ def sobi(
     x: Float[Array, "*batch samples sensors"],
     *,
     sources: int | None = None,
-    lags: int = 32,
-    iterations: int = 30,
-    tolerance: float = 1e-5,
+    lags: int = SOBI_LAGS,
+    iterations: int = SOBI_ITERATIONS,
+    tolerance: float = SOBI_TOLERANCE,
 ) -> Unmixed:
     """Second-order blind identification (Belouchrani et al., 1997) from the covariances at 1 to `lags`."""
     rotate = partial(joint_diagonaliser, lags=lags, iterations=iterations, tolerance=tolerance)
@@ -64,7 +66,11 @@ def sobi(
 
 
 def fixed_point(
-    z: Components, present: Array, iterations: int = 200, tolerance: float = 1e-6, key: Array | None = None
+    z: Components,
+    present: Array,
+    iterations: int = FASTICA_ITERATIONS,
+    tolerance: float = FASTICA_TOLERANCE,
+    key: Array | None = None,
 ) -> Rotation:
     """FastICA's rotation of white components. Components that are zero stay as they are."""
     live = (z != 0).any(1)
@@ -101,7 +107,11 @@ def _off_saddles(w: Rotation, z: Components, present: Array) -> Rotation:
 
 
 def joint_diagonaliser(
-    z: Components, present: Array, lags: int = 32, iterations: int = 30, tolerance: float = 1e-5
+    z: Components,
+    present: Array,
+    lags: int = SOBI_LAGS,
+    iterations: int = SOBI_ITERATIONS,
+    tolerance: float = SOBI_TOLERANCE,
 ) -> Rotation:
     """SOBI's rotation: sweeps of the Givens rotations that best diagonalise all the lagged covariances."""
     identity = jnp.eye(len(z), dtype=z.dtype)

@@ -12,10 +12,18 @@ from jaxtyping import Array, Float
 
 from jaxsep.audio.stream import Sources, Stream
 from jaxsep.ica import variational
-from jaxsep.ica.classical import Unmixed, fastica, sobi
+from jaxsep.ica.classical import FASTICA_ITERATIONS, SOBI_LAGS, Unmixed, fastica, sobi
 from jaxsep.ica.counting import structured
 from jaxsep.ica.starting import Sizes
-from jaxsep.ica.whitening import MAX_SENSORS, RANK_TOLERANCE, check_samples, check_sensors, standardise, whiten
+from jaxsep.ica.whitening import (
+    MAX_SENSORS,
+    RANK_TOLERANCE,
+    check_samples,
+    check_sensors,
+    presence,
+    standardise,
+    whiten,
+)
 from jaxsep.runtime.errors import UserError
 from jaxsep.runtime.settings import setting
 
@@ -50,7 +58,7 @@ class _Ica:
     def _padded(self, sample: Rows) -> Audio:
         """The checked sample with a gap after it, so that different lengths share a compiled program."""
         x = sample[0]
-        _check_channels(x[x.any(1)].astype(np.float64))
+        _check_channels(x[presence(x) > 0].astype(np.float64))
         size = SHORT * 8 ** max(math.ceil(math.log2(len(x) / SHORT) / 3), 0)
         return np.pad(x, [(0, min(size, self.fit_samples) - len(x)), (0, 0)])
 
@@ -81,12 +89,12 @@ class _Classical(_Ica, ABC):
 
     def _process(self, state: Unmixing, window: Rows) -> tuple[Unmixing, Sources]:
         x = window[0]
-        return state, _named((x - state.offset) * x.any(1, keepdims=True) @ state.unmixing.T)
+        return state, _named((x - state.offset) * presence(x)[:, None] @ state.unmixing.T)
 
 
 @dataclass(frozen=True)
 class FastIca(_Classical):
-    iterations: int = setting(200, "the most fixed-point steps", 1, 10_000)
+    iterations: int = setting(FASTICA_ITERATIONS, "the most fixed-point steps", 1, 10_000)
 
     def _unmix(self, x: Audio) -> Unmixed:
         return fastica(x, sources=self.sources, iterations=self.iterations)
@@ -94,7 +102,7 @@ class FastIca(_Classical):
 
 @dataclass(frozen=True)
 class Sobi(_Classical):
-    lags: int = setting(32, "the lagged covariances to diagonalise", 1, 4096)
+    lags: int = setting(SOBI_LAGS, "the lagged covariances to diagonalise", 1, 4096)
 
     def _unmix(self, x: Audio) -> Unmixed:
         return sobi(x, sources=self.sources, lags=self.lags)

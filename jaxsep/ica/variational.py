@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxsep.ica import counting
 from jaxsep.ica.starting import Sizes, start
 from jaxsep.ica.updates import Model, Posterior, infer, step
-from jaxsep.ica.whitening import Standardised, convention, divide, each_problem, standardise, whiten
+from jaxsep.ica.whitening import Standardised, convention, divide, each_problem, presence, standardise, whiten
 from jaxsep.runtime.errors import UserError
 
 ORDER, COMPONENTS, FRAME, ITERATIONS, TOLERANCE, SWEEPS = 8, 12, 64, 100, 1e-4, 4
@@ -122,7 +122,7 @@ def posterior_mean(
 ) -> Float[Array, "samples sources"]:
     """The sources of more samples, with the parameters held as fitted. Pass any `frame` that the fit had."""
     padded = _whole_frames(x, frame).astype(fitted.scale.dtype)
-    present = (padded != 0).any(1).astype(padded.dtype)
+    present = presence(padded)
     standard = (padded - fitted.centre).T * present / fitted.scale
     with jax.default_matmul_precision("highest"):
         return infer(fitted.model, standard, present, frame, sweeps)[:, : len(x)].T @ fitted.readout

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsep.runtime.errors import UserError
@@ -15,13 +16,14 @@ RANK_TOLERANCE = 1e-5
 """A direction with less than this share of the strongest one's amplitude is float32's rounding."""
 
 Result = TypeVar("Result")
+Samples = TypeVar("Samples", Array, np.ndarray)
 
 
 class Standardised(NamedTuple):
     x: Float[Array, "sensors samples"]
     """Centred, at unit power overall, and zero in the gaps."""
     present: Float[Array, " samples"]
-    """0 in the gaps, where every sensor reads exactly zero. Padding and digital silence say nothing."""
+    """0 in the gaps. Padding and digital silence say nothing."""
     centre: Float[Array, " sensors"]
     scale: Array
 
@@ -61,8 +63,13 @@ def each_problem(
         return solve(x.astype(jnp.promote_types(x.dtype, jnp.float32)))
 
 
+def presence(x: Samples) -> Samples:
+    """(samples, sensors) -> (samples,): 0 in the gaps, where every sensor reads exactly zero, and 1 elsewhere."""
+    return (x != 0).any(1).astype(x.dtype)
+
+
 def standardise(x: Float[Array, "samples sensors"]) -> Standardised:
-    present = (x != 0).any(1).astype(x.dtype)
+    present = presence(x)
     count = jnp.maximum(present.sum(), 1)
     centre = x.sum(0) / count
     centred = (x - centre).T * present

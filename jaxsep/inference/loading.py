@@ -44,7 +44,7 @@ class ModelSpec(NamedTuple):
     def weights(self) -> Path:
         """The weights file that the target names."""
         path = as_path(self.target)
-        if self.target == SHIPPED and not (path.is_file() or (path / WEIGHTS_NAME).exists()):
+        if means_shipped(self.target):
             return SHIPPED_WEIGHTS
         if path.is_dir():
             if not (path / WEIGHTS_NAME).exists():
@@ -57,6 +57,11 @@ class ModelSpec(NamedTuple):
         if path.suffix or len(path.parts) > 1:
             raise UserError(f"{path} does not exist; give a run folder, a weights file or a method's name")
         raise unknown("model", self.target, [SHIPPED, *METHODS])
+
+
+def means_shipped(target: str) -> bool:
+    """Whether it names the weights in the package. The user's own weights or run of that name come first."""
+    return target == SHIPPED and not (Path(target).is_file() or Path(target, WEIGHTS_NAME).exists())
 
 
 def load(model: str | os.PathLike[str] | None = None, **changes: Any) -> Separator:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jaxsep.data.corpus import find_corpus, find_noise
+from jaxsep.data.corpus import find_corpus
 from jaxsep.evaluation.plan import Plan, make_plan
 from jaxsep.evaluation.settings import Evaluation
 from jaxsep.evaluation.tasks import ICA, MUSIC, SPEECH
@@ -47,13 +47,8 @@ def check_data(trials: Sequence[Trial], splits: Sequence[str], rank: str | None)
 
 def _check_training(trial: Trial) -> None:
     config = defaults(trial.model, trial.settings.get("preset")).update(trial.changes)
-    data, noise = trial.settings["data"], config.options.noise
-    config.mixing.source_names(data, config.network.sources)
-    find_corpus(data, "train", find_recipe(trial.model).task)
-    if noise:
-        found = find_noise(noise, "train")
-        for kind in {*trial.settings.get("mix.kinds", ()), *trial.settings.get("mix.held_out", ())} - set(found):
-            raise unknown("noise kind", kind, found)
+    config.mixing.source_names(trial.settings["data"], config.network.sources)
+    config.mixing.survey(trial.settings["data"], config.options.noise, "train")
     if config.options.init_from:
         ModelSpec.parse(config.options.init_from).weights  # noqa: B018 (raises if there are none)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import tomli_w
 
-from jaxsep.inference.methods import SHIPPED
+from jaxsep.inference.loading import means_shipped
 from jaxsep.models.registry import find_recipe
 from jaxsep.runtime import settings
 from jaxsep.runtime.buckets import is_remote
@@ -91,7 +91,7 @@ def absolute(name: str, path: Any) -> Any:
     """A path setting as it is stored, so that it means the same from any working folder."""
     if not isinstance(path, str):
         return tuple(absolute(name, each) for each in path)
-    if is_remote(path) or (name == "init_from" and path == SHIPPED and not Path(path).exists()):
+    if is_remote(path) or (name == "init_from" and means_shipped(path)):
         return path
     return str(Path(path).expanduser().resolve())
 
