@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxsep.runtime.devices import fence, on_cpu
@@ -36,6 +37,17 @@ def sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * tanh(0.5 * x)
 
 
+def join(parts: Sequence[Array]) -> Array:
+    """Concatenates features of one shape. As a selection, a CPU computes and joins them in one vectorised pass."""
+    if not on_cpu():
+        return jnp.concatenate(parts, -1)
+    place = np.arange(len(parts))[:, None]
+    joined = parts[0][..., None, :]
+    for index, part in enumerate(parts[1:], 1):
+        joined = jnp.where(place == index, part[..., None, :], joined)
+    return jax.lax.collapse(fence(joined), -2)
+
+
 @jax.custom_vjp
 def glu(x: Array) -> Array:
     """The first half of the features, gated by the second."""
@@ -45,8 +57,8 @@ def glu(x: Array) -> Array:
 
 def _glu_backward(x: Array, dy: Array) -> tuple[Array]:
     values, gates = jnp.split(x, 2, -1)
-    opening = fence(sigmoid(gates))
-    return (fence(jnp.concatenate(fence([dy * opening, dy * values * opening * (1 - opening)]), -1)),)
+    opening = sigmoid(gates)
+    return (join([dy * opening, dy * values * opening * (1 - opening)]),)
 
 
 glu.defvjp(lambda x: (glu(x), x), _glu_backward)

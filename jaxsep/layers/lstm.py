@@ -15,7 +15,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jaxsep.layers.activations import tanh
+from jaxsep.layers.activations import join, tanh
 from jaxsep.layers.matmul import dtype_for, matmul, weight_gradient
 from jaxsep.layers.modules import uniform
 from jaxsep.runtime.devices import fence, on_cpu
@@ -50,22 +50,26 @@ class LSTM(nn.Module):
         return recur(matmul(x, kernel, self.dtype), bias, recurrent, start, self.reverse, self.dtype)
 
 
-def _scan_in_place(step: Callable, carry: Memory, buffer: Array, reverse: bool) -> tuple[Memory, Array, Any]:
-    """A scan whose step, (carry, t, buffer[t]) -> (carry, new buffer[t] or None, output), rewrites its input.
+def _scan(step: Callable, carry: Memory, rows: Array, reverse: bool, rewrite: bool = True) -> tuple[Memory, Array, Any]:
+    """Runs `step`, (carry, t, rows[t]) -> (carry, (new rows[t], output)). Returns the carry, new rows and outputs.
 
-    The gates are the widest array. So they take the place of the drive, and their gradient takes theirs.
+    With `rewrite`, a CPU writes the new rows over the old, as it would otherwise fill an array that wide with zeros.
     """
+    times = jnp.arange(len(rows))
+    if not (on_cpu() and rewrite):
+        unroll = 1 if on_cpu() else ACCELERATOR_UNROLL
+        carry, (rows, outputs) = jax.lax.scan(lambda c, x: step(c, *x), carry, (times, rows), None, reverse, unroll)
+        return carry, rows, outputs
 
-    def body(state: tuple[Memory, Array], t: Array) -> tuple[tuple[Memory, Array], Any]:
-        carry, buffer = state
-        carry, row, output = step(carry, t, _at(buffer, t))
-        if row is not None:
-            buffer = jax.lax.dynamic_update_index_in_dim(buffer, row, t, 0, allow_negative_indices=False)
-        return (carry, buffer), output
+    def in_place(state: tuple[Memory, Array, Array], t: Array) -> tuple[tuple[Memory, Array, Array], Any]:
+        carry, rows, row = state
+        carry, (row, output) = step(carry, t, row)
+        rows = jax.lax.dynamic_update_index_in_dim(rows, row, t, 0, allow_negative_indices=False)
+        # The next row is read after this write. A read that might not precede it would make XLA copy every row.
+        return (carry, rows, _at(rows, t - 1 if reverse else t + 1)), output
 
-    unroll = 1 if on_cpu() else ACCELERATOR_UNROLL
-    (carry, buffer), outputs = jax.lax.scan(body, (carry, buffer), jnp.arange(len(buffer)), None, reverse, unroll)
-    return carry, buffer, outputs
+    (carry, rows, _), outputs = jax.lax.scan(in_place, (carry, rows, rows[-reverse]), times, reverse=reverse)
+    return carry, rows, outputs
 
 
 def _at(steps: Array, t: Array) -> Array:
@@ -84,15 +88,15 @@ def _forward(
 ) -> tuple:
     weights = recurrent.astype(dtype_for(drive.shape[1], 8, dtype))
 
-    def step(memory: Memory, _: Array, drive: Array) -> tuple[Memory, Array | None, Memory]:
+    def step(memory: Memory, _: Array, drive: Array) -> tuple[Memory, tuple[Array, Memory]]:
         feedback = jnp.dot(memory.hidden.astype(weights.dtype), weights, preferred_element_type=jnp.float32)
         gates = _activate(drive + bias + feedback)
         enter, forget, candidate, emit = jnp.split(gates, 4, -1)
         cell = fence(forget * memory.cell + enter * candidate)
         memory = Memory(fence(emit * tanh(cell)), cell)
-        return memory, gates.astype(drive.dtype) if keep_gates else None, memory
+        return memory, (gates.astype(drive.dtype), memory)
 
-    _, gates, memories = _scan_in_place(step, start, drive, reverse)
+    _, gates, memories = _scan(step, start, drive, reverse, keep_gates)
     return memories, (weights, start, memories, gates)
 
 
@@ -100,8 +104,8 @@ def _backward(reverse: bool, dtype: DTypeLike, saved: tuple, dmemories: Memory) 
     weights, start, memories, gates = saved
     first, back = (len(gates) - 1, 1) if reverse else (0, -1)
 
-    def step(dlater: Memory, t: Array, gates: Array) -> tuple[Memory, Array, None]:
-        enter, forget, candidate, emit = jnp.split(fence(gates).astype(jnp.float32), 4, -1)
+    def step(dlater: Memory, t: Array, gates: Array) -> tuple[Memory, tuple[Array, None]]:
+        enter, forget, candidate, emit = jnp.split(gates.astype(jnp.float32), 4, -1)
         earlier_cell = jnp.where(t == first, start.cell, _at(memories.cell, t + back))
         dhidden, squashed = _at(dmemories.hidden, t) + dlater.hidden, fence(tanh(_at(memories.cell, t)))
         dcell = fence(_at(dmemories.cell, t) + dlater.cell + dhidden * emit * (1 - squashed**2))
@@ -111,10 +115,10 @@ def _backward(reverse: bool, dtype: DTypeLike, saved: tuple, dmemories: Memory) 
             dcell * enter * (1 - candidate**2),
             dhidden * squashed * emit * (1 - emit),
         ]
-        dgates = fence(jnp.concatenate(fence(parts), -1).astype(gates.dtype))
-        return Memory(_times_transpose(dgates.astype(weights.dtype), weights), dcell * forget), dgates, None
+        dgates = join(parts).astype(gates.dtype)
+        return Memory(_times_transpose(dgates.astype(weights.dtype), weights), dcell * forget), (dgates, None)
 
-    dstart, ddrive, _ = _scan_in_place(step, jax.tree.map(jnp.zeros_like, start), gates, not reverse)
+    dstart, ddrive, _ = _scan(step, jax.tree.map(jnp.zeros_like, start), gates, not reverse)
     hidden, edge = memories.hidden, start.hidden[None]
     earlier = jnp.concatenate([hidden[1:], edge] if reverse else [edge, hidden[:-1]])
     return ddrive, ddrive.sum((0, 1), jnp.float32), weight_gradient(earlier, ddrive, dtype), dstart
