@@ -13,6 +13,11 @@ def power(spectrum: Complex[Array, "..."]) -> Float[Array, "..."]:
     return spectrum.real**2 + spectrum.imag**2
 
 
+def raised(x: Array, exponent: float) -> Array:
+    """x ** exponent, in the form that a CPU vectorises."""
+    return jnp.exp(exponent * jnp.log(x))
+
+
 @jax.jit
 def ideal_ratio_mask(
     speech: Inexact[ArrayLike, "..."], noise: Inexact[ArrayLike, "..."], exponent: float = 0.5
@@ -21,7 +26,7 @@ def ideal_ratio_mask(
     speech_power, noise_power = power(jnp.asarray(speech)), power(jnp.asarray(noise))
     present = speech_power > 0
     speech_power = jnp.where(present, speech_power, 1)  # keeps the gradient finite at silence
-    return jnp.where(present, (speech_power / (speech_power + noise_power)) ** exponent, 0)
+    return jnp.where(present, raised(speech_power / (speech_power + noise_power), exponent), 0)
 
 
 @jax.jit

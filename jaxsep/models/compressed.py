@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float, PRNGKeyArray
 
 from jaxsep import dsp
+from jaxsep.dsp.masks import raised
 from jaxsep.models.masking import Spectrum, spectrum
 from jaxsep.models.recipe import Loss, Objective, Stems, Variables, forward
 from jaxsep.runtime.devices import fence
@@ -17,11 +18,6 @@ TINY = 1e-24
 DEPTH = 1e-6  # of the level: cells below it count as empty
 
 Cells = Float[Array, "batch frames bins"]
-
-
-def raised(x: Array, exponent: float) -> Array:
-    """x ** exponent, in the form that a CPU vectorises."""
-    return jnp.exp(exponent * jnp.log(x))
 
 
 def level(power: Cells) -> Float[Array, "batch 1 1"]:
