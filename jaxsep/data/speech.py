@@ -16,7 +16,7 @@ from jaxsep.runtime.errors import UserError, unknown
 from jaxsep.runtime.settings import setting
 
 SOURCES = ("speech", "noise")
-NoiseFiles = dict[str, list[AudioFile]]
+NoiseFiles = list[tuple[str, list[AudioFile]]]  # a kind that is named twice is drawn twice as often
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class SpeechMixing:
             raise UserError(f"{data} already pairs clean with noisy speech; drop --noise, or give the clean folder")
         if corpus.kind != "pairs" and not noise:
             raise UserError(f"{data} has no clean/ and noisy/ folders, so it is taken as clean speech; add --noise DIR")
-        return corpus, self._chosen_noise(noise, split) if noise else {}
+        return corpus, self._chosen_noise(noise, split) if noise else []
 
     def examples(self, data: str, noise: tuple[str, ...], split: Split, form: Format, cache: Path) -> Examples:
         corpus, noise_files = self.survey(data, noise, split)
@@ -79,7 +79,7 @@ class SpeechMixing:
         trained = [kind for kind in self.kinds or found if kind not in self.held_out]
         if not trained:
             raise UserError("mix.held_out leaves no kind of noise to train on; hold out fewer")
-        return {kind: found[kind] for kind in (trained if split == "train" else self.held_out or trained)}
+        return [(kind, found[kind]) for kind in (trained if split == "train" else self.held_out or trained)]
 
     def _draw(
         self, utterances: Recordings, kinds: list[list[Clip]], made: list[Clip], form: Format, rng: np.random.Generator
@@ -119,7 +119,7 @@ class SpeechMixing:
 def _audible_clips(noise: NoiseFiles, speeds: tuple[float, ...], form: Format, cache: Path) -> list[list[Clip]]:
     """The recordings of each kind of noise."""
     kinds = []
-    for kind, files in noise.items():
+    for kind, files in noise:
         groups = Recordings([[file] for file in files], speeds, form, cache).groups
         kinds.append([clip for (clip,) in groups if clip.rms])
         if not kinds[-1]:

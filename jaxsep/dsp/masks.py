@@ -26,7 +26,8 @@ def ideal_ratio_mask(
     speech_power, noise_power = power(jnp.asarray(speech)), power(jnp.asarray(noise))
     present = speech_power > 0
     speech_power = jnp.where(present, speech_power, 1)  # keeps the gradient finite at silence
-    return jnp.where(present, raised(speech_power / (speech_power + noise_power), exponent), 0)
+    share = jnp.maximum(speech_power / (speech_power + noise_power), 1e-37)
+    return jnp.where(present, raised(share, exponent), 0)
 
 
 @jax.jit

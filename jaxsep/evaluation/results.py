@@ -100,7 +100,7 @@ class Results:
 
     @cached_property
     def scored_files(self) -> int:
-        return int((~np.isnan(self.select(self.headline))).any(axis=(0, 2, 3)).sum())
+        return max(files_with_scores(values) for metric in self.plan.metrics for values in self.select(metric))
 
     @property
     def has_enough_files(self) -> bool:
@@ -124,6 +124,10 @@ class Results:
         table = np.array([[score.values[name] for name in names] for *_, score in self.rows()], np.float64)
         table = table.reshape(*self.plan.shape, len(self.systems), len(self.plan.sources), len(names))
         return dict(zip(names, table.transpose(5, 3, 0, 1, 2, 4), strict=True))
+
+
+def files_with_scores(values: Float[np.ndarray, "files conditions sources"]) -> int:
+    return int((~np.isnan(values)).any(axis=(1, 2)).sum())
 
 
 def count(number: int, noun: str) -> str:

@@ -13,7 +13,7 @@ from jaxsep.runtime.devices import fence, on_cpu
 
 
 def matmul(x: Float[Array, "... i"], weights: Array | np.ndarray, dtype: DTypeLike) -> Float[Array, "... o"]:
-    """x @ weights with both operands rounded to `dtype`, in the gradient too.
+    """x @ weights with both operands rounded to `dtype`, in the gradient too, where `dtype_for` allows.
 
     A CPU multiplies bfloat16 fast only into float32, and emulates all else on it, so there the result is float32.
     """

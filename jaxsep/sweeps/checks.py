@@ -13,7 +13,7 @@ from jaxsep.runtime import settings
 from jaxsep.runtime.errors import UserError, unknown
 from jaxsep.sweeps.trials import Trial, defaults
 
-ABOUT_DATA = ("model", "preset", "data", "noise", "init_from", "model.sources", "mix.kinds", "mix.held_out")
+ABOUT_DATA = ("model", "preset", "data", "noise", "init_from", "model.sources", "mix.kinds", "mix.held_out", "mix.snrs")
 
 
 def check_data(trials: Sequence[Trial], splits: Sequence[str], rank: str | None) -> None:

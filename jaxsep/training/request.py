@@ -90,7 +90,8 @@ def complete(request: Request, stored: Config | None = None) -> Config:
     filled: dict[str, Any] = {} if options.data else _demo_data(config)
     for name, field in config.fields().items():
         if field.metadata.get("path") and (value := filled.get(name) or config.values()[name]):
-            filled[name] = absolute(name, value)
+            # `--init-from compact --out compact` must not come to name the run's own weights.
+            filled[name] = value if stored and stored.values().get(name) == value else absolute(name, value)
     filled["model.sources"] = config.mixing.source_names(filled["data"], config.network.sources)
     if "batch_size" not in request.changes:
         multiple = data_mesh(options.devices).size * options.accumulate

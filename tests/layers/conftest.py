@@ -14,7 +14,7 @@ def assert_same_function():
 
         def results(function, arguments, weights):
             value, pullback = jax.vjp(lambda *xs: function(*xs).astype(np.float32), *arguments)
-            return value, *pullback(weights)
+            return value, function(*arguments), *pullback(weights)  # a custom gradient has a forward pass of its own
 
         both = jax.jit(lambda *inputs: (results(fast, *inputs), results(plain, *inputs)))
         for found, expected in zip(*jax.device_get(both(arguments, weights)), strict=True):

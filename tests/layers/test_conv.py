@@ -102,7 +102,7 @@ def test_bfloat16_stays_within_its_rounding(assert_same_function, request, accel
     assert_same_function(
         lambda x, first, second: conv(upsampled_conv(x, first, 4, jnp.bfloat16), second, 1, (2, 2), jnp.bfloat16),
         lambda x, first, second: plain_conv(plain_upsampled_conv(x, first, 4), second),
-        (2, 5, 16),
+        (2, 32, 16),
         (5, 16, 8),
         (5, 8, 8),
         tolerance=0.02,

@@ -32,11 +32,12 @@ def test_lstm_equals_the_textbook(assert_same_function, reverse):
     assert_same_function(ours(reverse, jnp.float32), textbook(reverse), *SHAPES)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-4), (jnp.bfloat16, 0.1)])
-def test_a_batch_wider_than_the_layer(assert_same_function, dtype, tolerance):
-    shapes = (9, 8, 3), *SHAPES[1:-1], (2, 8, 4)
-    assert_same_function(ours(True, dtype), textbook(True), *shapes, tolerance=tolerance)
+@pytest.mark.parametrize(("steps", "batch", "dtype"), [(1, 1, "float32"), (9, 8, "float32"), (9, 8, "bfloat16")])
+def test_one_step_and_a_batch_wider_than_the_layer(assert_same_function, steps, batch, dtype):
+    shapes, tolerance = ((steps, batch, 3), *SHAPES[1:-1], (2, batch, 4)), 1e-4 if dtype == "float32" else 0.1
+    assert_same_function(ours(True, jnp.dtype(dtype)), textbook(True), *shapes, tolerance=tolerance)
 
 
-def test_the_accelerator_form_in_bfloat16(assert_same_function, as_accelerator):
-    assert_same_function(ours(False, jnp.bfloat16), textbook(False), *SHAPES, tolerance=0.1)
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_accelerator_form_in_bfloat16(assert_same_function, as_accelerator, reverse):
+    assert_same_function(ours(reverse, jnp.bfloat16), textbook(reverse), *SHAPES, tolerance=0.1)

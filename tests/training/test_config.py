@@ -2,6 +2,7 @@ import pytest
 
 from jaxsep import UserError
 from jaxsep.training.config import Config, absolute, read_settings
+from jaxsep.training.request import Request, complete
 
 BAD = {
     "nests too deeply": "a = " + "[" * 5000,
@@ -32,3 +33,12 @@ def test_the_shipped_weights_keep_their_name_as_a_starting_point(tmp_path, monke
     monkeypatch.chdir(tmp_path)
     assert absolute("init_from", "compact") == "compact"
     assert absolute("noise", ("compact",)) == (str(tmp_path.resolve() / "compact"),)
+
+
+def test_a_run_named_like_the_shipped_weights_still_starts_from_them(speech, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    request = Request("compact", None, {"init_from": "compact", "data": str(speech / "speech")})
+    stored = complete(request)
+    (tmp_path / "compact").mkdir()
+    (tmp_path / "compact" / "model.safetensors").touch()
+    assert complete(request, stored).identity() == stored.identity()

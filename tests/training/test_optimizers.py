@@ -21,7 +21,7 @@ def test_directions_are_optaxs_and_a_bad_step_leaves_no_trace(name, reference):
 
 def test_muon_points_along_the_gradient_with_its_singular_values_evened_out():
     gradient = {"kernel": np.random.default_rng(0).standard_normal((8, 16), np.float32) * np.geomspace(1, 30, 16)}
-    muon = OPTIMIZERS["muon"].transform()
-    direction = muon.update(gradient, muon.init(gradient), gradient)[0]["kernel"]
+    muon = OPTIMIZERS["muon"]
+    direction = muon.step(gradient, muon.transform().init(gradient), gradient, True)[0]["kernel"]
     left, _, right = np.linalg.svd(gradient["kernel"], full_matrices=False)
     assert np.corrcoef(direction.ravel(), (left @ right).ravel())[0, 1] > 0.95

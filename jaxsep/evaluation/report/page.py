@@ -11,7 +11,7 @@ from jaxsep.evaluation.fingerprints import versions
 from jaxsep.evaluation.report import charts
 from jaxsep.evaluation.report.examples import Example
 from jaxsep.evaluation.report.media import RANGE_DB
-from jaxsep.evaluation.results import ENOUGH_FILES, Results, count
+from jaxsep.evaluation.results import ENOUGH_FILES, Results, count, files_with_scores
 from jaxsep.evaluation.settings import Evaluation
 from jaxsep.evaluation.statistics import centre, interval
 from jaxsep.evaluation.systems import System
@@ -97,7 +97,7 @@ def _differences(results: Results, metric: Metric, baseline: int) -> list[Cell]:
         low, high = interval(differences, metric.median)
         above, below = ("worse", "better") if metric.lower_is_better else ("better", "worse")
         mark = above if low > 0 else below if high < 0 else ""
-        scored = (~np.isnan(differences).all((1, 2))).sum()
+        scored = files_with_scores(differences)
         value = show(metric, centre(differences, metric.median), sign="+")
         cells.append(Cell(value, _range(metric, low, high), mark if scored >= ENOUGH_FILES else ""))
     return cells
