@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 import jaxsep
 from profiling.harness import compare
 from profiling.peers import classical as peer
+from profiling.signals import voice
 
 RATE = 16000
 SPECTRAL_GAINS = ("specsub", "wiener", "mmse", "logmmse", "mss-map")
@@ -20,9 +21,7 @@ def folder(count: int) -> list[np.ndarray]:
     rng, clips = np.random.default_rng(0), []
     for seconds in rng.uniform(1.5, 8, count):
         time = np.arange(int(seconds * RATE)) / RATE
-        cycles = rng.uniform(100, 250) * (time + 0.005 * np.sin(2 * np.pi * 3 * time))
-        voice = sum(np.sin(2 * np.pi * harmonic * cycles) / harmonic for harmonic in range(1, 12))
-        bursts = voice * np.maximum(np.sin(2 * np.pi * 2 * time), 0)
+        bursts = voice(rng.uniform(100, 250), time) * np.maximum(np.sin(2 * np.pi * 2 * time), 0)
         clips.append((0.1 * bursts + 0.025 * rng.standard_normal(len(time))).astype(np.float32))
     return clips
 

@@ -5,6 +5,7 @@ small preset's size.
 """
 
 import functools
+import os
 import subprocess
 import sys
 import tempfile
@@ -66,7 +67,8 @@ def command(model: str, given: Path) -> str:
     with tempfile.TemporaryDirectory(dir=given.parent) as out:
         start = time.perf_counter()
         arguments = [sys.executable, "-c", COMMAND, "separate", str(given), "--model", model, "--out", out]
-        status = subprocess.check_output(arguments, text=True).partition("VmHWM:")[2]
+        fresh_cache = os.environ | {"JAXSEP_CACHE": str(given.parent / "cache")}  # so that a first run compiles
+        status = subprocess.check_output(arguments, text=True, env=fresh_cache).partition("VmHWM:")[2]
         return f"{time.perf_counter() - start:.1f} s, {int(status.split()[0]) // 1024} MB"
 
 

@@ -9,6 +9,7 @@ from jaxsep import dsp
 from jaxsep.runtime.devices import on_cpu
 from profiling.harness import compare
 from profiling.peers import griffin_lim as peer
+from profiling.signals import voice
 
 CLIPS, RATE, LENGTH = 32, 16000, 48000
 N_FFT, HOP, ITERATIONS, MOMENTUM = 512, 256, 32, 0.99
@@ -17,9 +18,7 @@ N_FFT, HOP, ITERATIONS, MOMENTUM = 512, 256, 32, 0.99
 def voices() -> np.ndarray:
     """Harmonic tones with vibrato, in a little noise."""
     rng = np.random.default_rng(0)
-    time = np.arange(LENGTH) / RATE
-    cycles = rng.uniform(100, 250, (CLIPS, 1)) * (time + 0.005 * np.sin(2 * np.pi * 3 * time))
-    tones = sum(np.sin(2 * np.pi * harmonic * cycles) / harmonic for harmonic in range(1, 12))
+    tones = voice(rng.uniform(100, 250, (CLIPS, 1)), np.arange(LENGTH) / RATE)
     return (tones + 0.03 * rng.standard_normal(tones.shape)).astype(np.float32)
 
 

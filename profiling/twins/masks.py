@@ -18,7 +18,10 @@ class MaskTwin(nn.Module):
         super().__init__()
         self.context, self.features = network.context, network.features
         cosines = scipy.fft.dct(np.eye(48), norm="ortho")[:, :24]
+        frames = np.arange(1 + -(-network.segment // HOP))
+        memory = np.triu(LEVEL_DECAY ** abs(frames - frames[:, None]))
         constants = {"window": torch.hann_window(N_FFT), "mel": mel_filters(), "cosines": cosines}
+        constants["memory"] = memory / memory.sum(0)
         for name, value in (constants | variables["network"]["statistics"]).items():
             self.register_buffer(name, torch.tensor(np.asarray(value), dtype=torch.float32))
         self.output = linear(variables["network"]["params"]["output"])
@@ -26,9 +29,7 @@ class MaskTwin(nn.Module):
     def forward(self, spectrum: Tensor) -> Tensor:
         with torch.autocast(spectrum.device.type, enabled=False):
             power = squared(spectrum)
-            frames = torch.arange(power.shape[1], device=power.device)
-            memory = (LEVEL_DECAY ** (frames - frames[:, None])).triu()
-            level = power.mean(2) @ memory / memory.sum(0)
+            level = power.mean(2) @ self.memory
             relative = power / level[..., None] + POWER_FLOOR
             x = 10 * (relative @ self.mel).log10() @ self.cosines if self.features == "mfcc" else relative.log()
             x = (x - self.mean) / self.std

@@ -3,6 +3,7 @@
 import functools
 import multiprocessing
 import pkgutil
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import torch
 
 from jaxsep.evaluation.workers import follow_parent
 from jaxsep.runtime.devices import keep_freed_memory
+from profiling.harness import Elapsed
 from profiling.twins import TWINS
 
 
@@ -26,7 +28,7 @@ class TwinProcess(ProcessPoolExecutor):
         super().__init__(1, multiprocessing.get_context("spawn"))
         self.submit(_start, tuned_malloc, config, variables, sources, device).result()
 
-    def calls(self, mode: Mode) -> tuple[Callable[[], None], Callable[[], None]]:
+    def calls(self, mode: Mode) -> tuple[Callable[[], Elapsed], Callable[[], Elapsed]]:
         """A training step, and inference."""
         return lambda: self.submit(_run, mode, True).result(), lambda: self.submit(_run, mode, False).result()
 
@@ -40,7 +42,8 @@ def _start(tuned_malloc: bool, config: Any, variables: Any, sources: np.ndarray,
         keep_freed_memory()
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("highest" if device == "cpu" else "high")  # TF32, as JAX has by default
-    _job.update(config=config, variables=variables, sources=torch.tensor(sources).mT.contiguous().to(device))
+    stems = torch.tensor(sources).mT.contiguous().to(device)
+    _job.update(config=config, variables=variables, sources=stems, mixture=stems.sum(1))
 
 
 @functools.cache
@@ -60,13 +63,15 @@ def _function(mode: Mode, train: bool) -> Callable[..., Any]:
     return torch.compile(function) if mode.compiled else function
 
 
-def _run(mode: Mode, train: bool) -> None:
+def _run(mode: Mode, train: bool) -> Elapsed:
     (twin, optimizer), sources = _twin(mode.mix_first), _job["sources"]
     twin.train(train)
+    start = time.perf_counter()
     with torch.set_grad_enabled(train), torch.autocast(sources.device.type, torch.bfloat16, enabled=mode.autocast):
-        result = _function(mode, train)(sources if train else sources[:, 0])
+        result = _function(mode, train)(sources if train else _job["mixture"])
     if train:
         result.backward()
         optimizer.step()
         optimizer.zero_grad()
     torch.get_device_module(sources.device).synchronize()
+    return Elapsed(time.perf_counter() - start)
