@@ -27,7 +27,7 @@ def pad_axis(array: Array, axis: int, before: int, after: int) -> Array:
 
 
 def frame(audio: Float[Array, "... samples"], size: int, hop: int) -> Float[Array, "... frames size"]:
-    """Every whole frame that starts at a multiple of `hop`, by reshapes and slices: a gather is slower."""
+    """Every whole frame that starts at a multiple of `hop`, by reshapes and slices."""
     if hop <= 0 or not 0 < size <= audio.shape[-1]:
         raise UserError(
             f"cannot cut {audio.shape[-1]} samples into frames of {size} every {hop}; "
@@ -35,7 +35,7 @@ def frame(audio: Float[Array, "... samples"], size: int, hop: int) -> Float[Arra
         )
     count, overlap = 1 + (audio.shape[-1] - size) // hop, math.ceil(size / hop)
     rows = pad_end(audio, (count + overlap - 1) * hop).reshape(*audio.shape[:-1], count + overlap - 1, hop)
-    return jnp.concatenate([rows[..., i : i + count, :] for i in range(overlap)], -1)[..., :size]
+    return jnp.concatenate([rows[..., i : i + count, : size - i * hop] for i in range(overlap)], -1)
 
 
 def overlap_add(frames: Float[Array, "... frames size"], hop: int) -> Float[Array, "... samples"]:
