@@ -1,4 +1,4 @@
-"""What users stored with version 0.1.0 must open in every later one. Never write version1/ again."""
+"""What users stored with versions 0.1.0 and 0.2.0 must open in every later one. Never change a file in version1/."""
 
 import json
 import shutil
@@ -12,7 +12,7 @@ from jaxsep import train
 from jaxsep.data import synthetic
 
 STORED = Path(__file__).parent / "version1"
-OUTPUTS = np.load(STORED / "outputs.npz")
+OUTPUTS = {name: output for file in sorted(STORED.glob("outputs*.npz")) for name, output in np.load(file).items()}
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
