@@ -6,14 +6,13 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxsep.inference.methods import METHODS, SHIPPED, is_ica
+from jaxsep.inference.methods import METHODS, SHIPPED, WEIGHTS_NAME, is_ica, means_shipped
 from jaxsep.inference.separator import Limit, Separator
 from jaxsep.models.registry import MODELS, find_recipe
 from jaxsep.runtime import settings
 from jaxsep.runtime.buckets import as_path, local_copy
 from jaxsep.runtime.errors import UserError, unknown
 
-WEIGHTS_NAME = "model.safetensors"
 SHIPPED_WEIGHTS = Path(__file__).parents[1] / "pretrained" / WEIGHTS_NAME
 
 
@@ -57,11 +56,6 @@ class ModelSpec(NamedTuple):
         if path.suffix or len(path.parts) > 1:
             raise UserError(f"{path} does not exist; give a run folder, a weights file or a method's name")
         raise unknown("model", self.target, [SHIPPED, *METHODS])
-
-
-def means_shipped(target: str) -> bool:
-    """Whether it names the weights in the package. The user's own weights or run of that name come first."""
-    return target == SHIPPED and not (Path(target).is_file() or Path(target, WEIGHTS_NAME).exists())
 
 
 def load(model: str | os.PathLike[str] | None = None, **changes: Any) -> Separator:

@@ -1,5 +1,8 @@
 """The methods that need no training: a name and where to import it, so that listing them imports nothing."""
 
+from pathlib import Path
+
+WEIGHTS_NAME = "model.safetensors"
 SHIPPED = "compact"
 """The model whose trained weights are in the package."""
 
@@ -16,6 +19,11 @@ METHODS: dict[str, str] = {
     "vbica": "jaxsep.ica.methods:Vbica",
     "vbica-gar": "jaxsep.ica.methods:VbicaGar",
 }
+
+
+def means_shipped(target: str) -> bool:
+    """Whether it names the weights in the package. The user's own weights or run of that name come first."""
+    return target == SHIPPED and not (Path(target).is_file() or Path(target, WEIGHTS_NAME).exists())
 
 
 def is_ica(name: str) -> bool:

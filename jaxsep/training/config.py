@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import tomli_w
 
-from jaxsep.inference.loading import means_shipped
+from jaxsep.inference.methods import means_shipped
 from jaxsep.models.registry import find_recipe
 from jaxsep.runtime import settings
 from jaxsep.runtime.buckets import is_remote

@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 
 from jaxsep.audio.files import visible
-from jaxsep.inference.loading import WEIGHTS_NAME
+from jaxsep.inference.methods import WEIGHTS_NAME
 from jaxsep.runtime.buckets import as_path, download, is_remote, upload
 from jaxsep.runtime.errors import UserError
 from jaxsep.runtime.storage import cache_folder

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsep.inference.loading import WEIGHTS_NAME
+from jaxsep.inference.methods import WEIGHTS_NAME
 from jaxsep.inference.weights import write_weights
 from jaxsep.models.recipe import Variables
 from jaxsep.runtime.storage import replacing

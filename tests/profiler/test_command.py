@@ -14,7 +14,6 @@ def test_a_model_gets_one_object_with_layers_scaling_and_a_trace(tmp_path, capsy
     assert figures["parameters"] == 241 * 64 + 65 * 257
     # 22 frames: two passes of the first layer, three of the output, the mel bands, and two FFTs.
     expected = 22 * (2 * (2 * 240 * 64 + 3 * 64 * 257 + 257 * 48 + 48 * 24) + 2 * 2.5 * 512 * 9)
-    expected += 2 * figures["parameters"]  # the norm of the gradient
     assert figures["executed_flops"] == pytest.approx(expected, rel=0.01)
     assert figures["step_seconds"] > 0 < figures["compile_seconds"]
     for part in (figures, figures["inference"]):
