@@ -32,10 +32,17 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def _report_unraisable(report: "sys.UnraisableHookArgs") -> None:
+    """After a failed save, each of TensorStore's pending writes would bury the cause under this traceback."""
+    if str(report.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(report)
+
+
 def run(main: Callable[[], int | None]) -> NoReturn:
     """Runs a command and exits with its status."""
     # Importing JAX makes many objects that never die. Scanning them, then and at exit, took a fifth of a short job.
     gc.set_threshold(20_000)
+    sys.unraisablehook = _report_unraisable
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be valid text
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -43,7 +43,8 @@ def load_checkpoint(folder: Path, step: int, like: Any) -> tuple[Any, dict[str, 
 
 
 def _checkpointer(folder: Path) -> Any:
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    for name in ("absl", "asyncio"):  # they would repeat a failure for each array
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     # The leader has all of the state and saves it alone, which Orbax's v1 API does not allow.
     alone = ocp.options.MultiprocessingOptions(active_processes={0})
     # Orbax gathers its compact format with a glob, which silently finds nothing under a name like run[1].

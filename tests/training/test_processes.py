@@ -77,6 +77,7 @@ def test_a_full_disk_stops_a_run_that_then_resumes(command, unbroken, logged, tm
         subprocess.run(["dd", "if=/dev/zero", f"of={tmp_path}/filler", "bs=4k"], capture_output=True)
         errors = process.communicate()[1]
         assert process.returncode == 1 and re.search("^error: .*(disk is full|No space left)", errors, re.MULTILINE)
+        assert "Traceback" not in errors
         (tmp_path / "filler").unlink()
         finish(start(*command(run)))
         assert_same_run(run, unbroken, logged)
