@@ -1,4 +1,4 @@
-"""The methods that need no training: a name and where to import it, so that listing them imports nothing."""
+"""The names of the shipped model and of the methods that need no training. `--help` reads them, so no JAX here."""
 
 from pathlib import Path
 
