@@ -61,6 +61,7 @@ LOSSES: dict[str, str | Callable[..., Any]] = {
     "si_sdr": "jaxsep.losses:si_sdr",
     "multi_resolution_stft": "jaxsep.losses:multi_resolution_stft",
     "compressed": "jaxsep.losses:compressed",
+    "disturbance": "jaxsep.losses:disturbance",
     "mask": "jaxsep.losses:mask",
     "least-squares": "jaxsep.losses.adversarial:least_squares",
     "log": "jaxsep.losses.adversarial:log_likelihood",

@@ -6,12 +6,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pesq import pesq
 from scipy.optimize import linear_sum_assignment
+from scipy.stats import spearmanr
 
-from jaxsep import UserError, losses, metrics
+from jaxsep import Model, UserError, losses, metrics
+from jaxsep.audio.files import AudioFile, find_audio
+from jaxsep.data import synthetic
 from jaxsep.losses.combining import at_true_level
 
-PLAIN = ["mae", "mse", "sdr", "si_sdr", "multi_resolution_stft", "compressed", "mask"]
+PLAIN = ["mae", "mse", "sdr", "si_sdr", "multi_resolution_stft", "compressed", "disturbance", "mask"]
 
 
 def signals(seed=0, shape=(2, 3, 1500, 2)):
@@ -47,6 +51,22 @@ def test_the_stft_loss_agrees_with_librosas_spectra():
         expected.append(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) + abs(np.log(ours / theirs)).mean())
     found = losses.multi_resolution_stft(estimate, target, fft_sizes=(128, 512))
     assert found.item() == pytest.approx(np.mean(expected), rel=2e-3)
+
+
+def test_the_disturbance_ranks_noisy_speech_as_pesq_does(recordings):
+    clean = AudioFile(find_audio(recordings / "speech" / "train")[0]).read()[:48_000, 0]
+    noises = [synthetic.at_level(noise, clean.std()) for noise in synthetic.noises(0, 3, 16000).values()]
+    noisy = np.float32([clean + noise * 10 ** (-snr / 20) for noise in noises for snr in (10, 20, 35)])
+    values = jax.jit(losses.disturbance)(noisy[:, None, :, None], np.tile(clean[:, None], (len(noisy), 1, 1, 1)))
+    assert spearmanr(values, [pesq(16000, clean, each, "wb") for each in noisy]).statistic < -0.9
+
+
+@pytest.mark.parametrize("rate", [8000, 44100])
+def test_the_disturbance_is_the_same_at_any_level_and_nothing_for_the_target(rate):
+    estimate, target = signals(shape=(1, 1, 1500, 1))
+    loss = jax.jit(lambda e, t: losses.disturbance(e, t, model=Model(rate=rate)))
+    np.testing.assert_allclose(loss(1e-3 * estimate, 1e-3 * target), loss(estimate, target), rtol=1e-3)
+    assert loss(target, target) < 0.01 * loss(estimate, target)
 
 
 @pytest.mark.parametrize("name", PLAIN)
