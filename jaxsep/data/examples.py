@@ -47,6 +47,8 @@ class Example(NamedTuple, Generic[Crops]):
     """The magnitude response of each crop's filter, from 0 Hz to half the rate. Filtering preserves the level."""
     pauses: Int[Array, "*batch crops 2"] | None = None
     """How many samples to silence at each crop's start and at its end."""
+    pause_gains: Float[Array, "*batch crops"] | None = None
+    """The gain in each crop's pause, if it is not zero. One above 1 makes that end of the crop the louder one."""
 
 
 class Draw(Protocol):
@@ -116,7 +118,10 @@ def mix(batch: Example) -> Float[Array, "batch sources samples channels"]:
         crops = jnp.where(batch.swapped[:, :, None, None], crops[..., ::-1], crops)
     crops = jnp.asarray(crops, jnp.float32)
     if batch.pauses is not None:
-        crops *= fades(batch.pauses, crops.shape[2])[..., None]
+        gains = fades(batch.pauses, crops.shape[2])
+        if batch.pause_gains is not None:
+            gains += (1 - gains) * batch.pause_gains[..., None]
+        crops *= gains[..., None]
     if batch.responses is None:
         return _weighted_sums(batch.gains, crops)
     # The crops are summed as spectra, so that there is one inverse transform for each source and not for each crop.

@@ -36,6 +36,8 @@ class SpeechMixing:
     filter_db: float = setting(0.0, "spread in dB of a random equaliser; noise gets 1.5 times as much", 0, 20)
     narrow: float = setting(0.0, "the fraction of examples that are band-limited, as by a telephone", 0, 1)
     pauses: float = setting(0.0, "the fraction of examples whose speech is partly or wholly silenced", 0, 1)
+    mutes: float = setting(0.0, "the fraction of those pauses in which the noise is silenced too", 0, 1)
+    uneven: float = setting(0.0, "the fraction of examples whose speech is 10 to 45 dB louder at one end", 0, 1)
 
     def source_names(self, data: str, wanted: tuple[str, ...]) -> tuple[str, ...]:
         if wanted not in ((), SOURCES):

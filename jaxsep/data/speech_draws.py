@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from jaxsep.data.speech import SpeechMixing
 
 FILTER_SCALES = np.array([1, 1.5, 1.5])  # multiples of `filter_db` for the speech and for each of the two noises
+UNEVEN_DB = 10, 45
 
 
 class PairDraw(struct.PyTreeNode):
@@ -72,11 +73,22 @@ class NoisyDraw(struct.PyTreeNode):
             gains *= jnp.append(1, quieter) / jnp.sqrt(1 + quieter**2)
         example = Example(positions, jnp.eye(2, 1 + layers, dtype=jnp.float32).at[1, 1:].set(gains))
 
-        if mixing.pauses:
-            pause = rng.bernoulli(mixing.pauses) * random_pause(self.form.segment, rng)
-            example = example._replace(pauses=jnp.pad(pause[None], ((0, layers), (0, 0))))
+        if mixing.pauses or mixing.uneven:
+            example = self._with_pause(example, rng)
         if mixing.filter_db or mixing.narrow:
             filters = random_filters(mixing.filter_db * FILTER_SCALES[: 1 + layers], rng)
             bandpass = jnp.where(rng.bernoulli(mixing.narrow), random_bandpass(self.form.rate, rng), 1)
             example = example._replace(responses=filters * bandpass)
         return example
+
+    def _with_pause(self, example: Example[CropPositions], rng: Rng) -> Example[CropPositions]:
+        """Silences one end of the speech or of every crop, or else makes that end of the speech louder."""
+        mixing, is_speech = self.mixing, np.arange(example.gains.shape[1]) == 0
+        paused, span = rng.bernoulli(mixing.pauses), random_pause(self.form.segment, rng)
+        silenced = paused & (is_speech | (rng.bernoulli(mixing.mutes) if mixing.mutes else False))
+        if not mixing.uneven:
+            return example._replace(pauses=silenced[:, None] * span)
+        # The SNR stays that of the quiet part, so that a quiet talker is never buried in the noise.
+        louder = is_speech & ~paused & rng.bernoulli(mixing.uneven / max(1 - mixing.pauses, mixing.uneven))
+        gains = louder * 10 ** (rng.uniform(*UNEVEN_DB) / 20)
+        return example._replace(pauses=(silenced | louder)[:, None] * span, pause_gains=gains)

@@ -170,12 +170,24 @@ def test_varied_examples_keep_their_snr_and_do_not_depend_on_the_cache(speech, t
     assert np.median(10 * np.log10(power[:, 0] / power[:, 1])) == pytest.approx(10, abs=1)
 
 
-def test_pauses_silence_one_end_of_their_share_of_the_speech(tmp_path):
+def steady_sources(mixing, root):
+    """The speech and the noise of 400 examples, from recordings that are 1 throughout."""
     for folder in ("speech", "noise"):
-        write(tmp_path / folder / "a.wav", np.ones(50_000), 16000)
-    folders, form = (str(tmp_path / "speech"), (str(tmp_path / "noise"),)), SPEECH._replace(segment=4000)
-    speech = sources_of(SpeechMixing(pauses=0.5).examples(*folders, "train", form, tmp_path / ".cache"), 400)[
-        :, 0, :, 0
-    ]
+        write(root / folder / "a.wav", np.ones(50_000), 16000)
+    folders, form = (str(root / "speech"), (str(root / "noise"),)), SPEECH._replace(segment=4000)
+    return sources_of(mixing.examples(*folders, "train", form, root / ".cache"), 400)[..., 0].swapaxes(0, 1)
+
+
+def test_uneven_speech_is_louder_at_one_end_and_mutes_silence_the_noise_too(tmp_path):
+    speech, noise = steady_sources(SpeechMixing((0,), pauses=0.5, mutes=0.4, uneven=0.3), tmp_path)
+    paused, muted, louder = (speech == 0).any(1), (noise == 0).any(1), speech.max(1) > 1
+    assert [paused.mean(), muted.mean(), louder.mean()] == pytest.approx([0.5, 0.2, 0.3], abs=0.07)
+    np.testing.assert_array_equal(speech[muted], noise[muted])
+    np.testing.assert_allclose(np.quantile(20 * np.log10(speech[louder].max(1)), [0, 1]), [10, 45], atol=2)
+    assert np.median(speech[louder].min(1)) == 1 and (noise[louder] == 1).all()  # the SNR is the quiet part's
+
+
+def test_pauses_silence_one_end_of_their_share_of_the_speech(tmp_path):
+    speech, _ = steady_sources(SpeechMixing(pauses=0.5), tmp_path)
     assert (speech[:, [0, -1]] == 0).mean(0) == pytest.approx([0.27, 0.27], abs=0.07)
     assert abs(np.diff(speech)).max() < 0.01  # no click
