@@ -17,6 +17,8 @@ from jaxsep.runtime.storage import local_path
 from jaxsep.tasks.cases import Case, SourceSet, StoredCase, decode
 from jaxsep.tasks.plan import Plan
 
+USUAL_STEMS = ("vocals", "drums", "bass", "guitar", "piano")  # a list, so that a copy of the mixture is never added
+
 
 class FolderSystem(System):
     """Estimates laid out as `separate` writes them, NAME/SOURCE.wav, or for a lone source just NAME.wav.
@@ -81,6 +83,9 @@ class FolderSystem(System):
             return [own]
         stems = [self._find(name, stem) for stem in names]
         if own or all(stems):
+            if source == (self.plan.rest or "other"):  # it takes the stems that the songs lack, as a model's does
+                known = {*self.plan.sources, *itertools.chain(*self.plan.stems.values())}
+                stems += [self._find(name, stem) for stem in USUAL_STEMS if stem not in known]
             return list(filter(None, stems))
         if source == self.plan.rest:
             return []

@@ -22,7 +22,8 @@ def write_tables(results: Results, out: Path) -> None:
     """Writes every table of the `results` into the folder `out`, after setting aside earlier ones that hold more."""
     plan, rows = results.plan, _score_rows(results)
     keep_earlier_results(out / "scores.csv", csv_text(rows), [*EVALUATION_FILES, "summary.md", "summary.tex"])
-    for stale in [out / "breakdown.csv", *out.glob("museval/*/test/**/*.json")]:  # they would blend with this run's
+    ours = [path for path in out.glob("museval/*/test/**/*.json") if b'"jaxsep_version"' in path.read_bytes()]
+    for stale in [out / "breakdown.csv", *ours]:  # they would blend with this run's
         stale.unlink(missing_ok=True)
     write_json(out / "summary.json", results.summary())
     write_csv(out / "scores.csv", rows)

@@ -55,19 +55,26 @@ def _stems_by_source(stems: list[str], wanted: Sequence[str]) -> dict[str, list[
 
 def _score(names: Sequence[str], audio: CaseAudio, systems: Sequence[SourceSet]) -> list[ScoresBySource]:
     from jaxsep import metrics
+    from jaxsep.metrics.filtered import filtered_sdrs
     from jaxsep.metrics.ratios import CEILING_DB, FLOOR_DB
 
     stems = audio.references.signals
     results = [{stem: Score() for stem in stems} for _ in systems]
-    of_mixture = cache(lambda stem: metrics.filtered_sdr(stems[stem], audio.mixture))
 
-    def gain(stem: str, system: SourceSet) -> float:
-        return metrics.filtered_sdr(stems[stem], system.signals[stem]) - of_mixture(stem)
+    @cache
+    def gains(stem: str) -> list[float]:
+        estimates = [system.signals[stem] for system in systems]
+        signals = [audio.mixture, *(x for x in estimates if x != audio.mixture)]  # the input's is the mixture
+        sdrs = filtered_sdrs(stems[stem], signals)
+        return [sdrs[signals.index(x)] - sdrs[0] for x in estimates]
 
-    for (system, scores), stem in itertools.product(zip(systems, results, strict=True), stems):
-        scores[stem].measure("track_sdr", partial(metrics.track_sdr, stems[stem], system.signals[stem]))
+    def gain(stem: str, index: int) -> float:
+        return gains(stem)[index]
+
+    for (index, system), stem in itertools.product(enumerate(systems), stems):
+        results[index][stem].measure("track_sdr", partial(metrics.track_sdr, stems[stem], system.signals[stem]))
         if "gnsdr" in names:
-            scores[stem].measure("gnsdr", partial(gain, stem, system))
+            results[index][stem].measure("gnsdr", partial(gain, stem, index))
     if set(names) <= {"track_sdr", "gnsdr"}:
         return results
     estimates = [[system.signals[stem] for stem in stems] for system in systems]
@@ -75,7 +82,9 @@ def _score(names: Sequence[str], audio: CaseAudio, systems: Sequence[SourceSet])
         for name, by_stem in bss._asdict().items():
             for score, windows in zip(scores.values(), by_stem, strict=True):
                 score.windows[name] = windows.tolist()
-                if np.isnan(windows).all():
+                if np.isnan(windows).all() and score.values["track_sdr"] == FLOOR_DB:
+                    score.values[name] = FLOOR_DB  # or silence on the hardest songs would raise the median
+                elif np.isnan(windows).all():
                     score.miss(name, score.notes.get("track_sdr", "every window has a silent stem or estimate"))
                 else:
                     score.values[name] = float(np.nanmedian(np.nan_to_num(windows, True, np.nan, CEILING_DB, FLOOR_DB)))

@@ -93,11 +93,11 @@ def test_music_with_silent_stems_and_estimates(studio):
     medians = [np.nanmedian(expected[song].sir[1]) for song in ("one", "two", "no vocals")]
     summary = studio.summary()["tool"]
     assert summary["drums"]["sir"] == pytest.approx(np.median(medians))
-    assert [summary[stem]["missing"] for stem in stems] == [1, 1, 2]
+    assert [summary[stem]["missing"] for stem in stems] == [0, 1, 2]
     assert rows["no vocals", "vocals"]["note"] == "the reference is silent"
     assert (rows["two", "bass"]["windows"], rows["two", "bass"]["dropped_windows"]) == ("3", "1")
-    assert (rows["muted", "bass"]["sdr"], float(rows["muted", "bass"]["track_sdr"])) == ("", -50)
-    assert "1 of 12 for input, 4 of 12 for tool" in results.remarks()[-1]
+    assert [float(rows["muted", "bass"][name]) for name in ("sdr", "track_sdr")] == [-50, -50]
+    assert "1 of 12 for input, 3 of 12 for tool" in results.remarks()[-1]
 
     track = json.loads((studio.out / "museval" / "tool" / "test" / "two.json").read_text())
     assert [target["name"] for target in track["targets"]] == list(stems)

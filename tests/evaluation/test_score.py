@@ -47,7 +47,7 @@ def test_talkers_that_are_swapped_and_late_score_as_perfect(studio):
     for folder, audio in {"s1": talkers[0], "s2": talkers[1], "mix": sum(talkers)}.items():
         studio.write(f"data/tt/{folder}/a", audio, 8000)
     for number, audio in zip((2, 1), talkers, strict=True):
-        studio.write(f"tool/a/talker{number}", np.pad(audio, (40, 0)), 8000)
+        studio.write(f"tool/a/talker{number}", np.pad(audio, (40, 0))[:-40], 8000)
     summary = score(studio, estimates=studio.tool)
     assert [scores["si_sdr"] for scores in summary["tool"].values()] == [100, 100]
     assert studio.table()[-1]["lag_ms"] == "5.0"

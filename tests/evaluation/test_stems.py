@@ -32,6 +32,15 @@ def test_sources_that_the_data_lacks_join_its_rest(studio, music_model, rest):
     assert studio.summary()["m"][rest]["track_sdr"] == pytest.approx(expected, abs=1e-3)
 
 
+def test_a_tools_stems_that_the_data_lacks_join_other(studio):
+    stems, mixture = song(studio, "vocals", "other")
+    halves = dict.fromkeys(["drums", "other"], stems["other"] / 2)
+    for name, audio in {"vocals": stems["vocals"], "mixture": mixture, **halves}.items():
+        studio.write(f"tool/song/{name}", audio)
+    studio.evaluate(estimates=studio.tool, metrics=("track_sdr",))
+    assert studio.summary()["tool"]["other"]["track_sdr"] == 100
+
+
 @pytest.mark.parametrize(
     ("sources", "rest"), [(("vocals",), "no_vocals"), (("other", "Other"), "no_other"), (("vocals", "drums"), "drums")]
 )
@@ -72,6 +81,7 @@ def test_a_rerun_leaves_no_track_of_the_last_one(studio):
     song(studio, "vocals", "other")
     studio.evaluate()
     stale = studio.out / "museval" / "input" / "test" / "gone.json"
-    stale.write_text("{}")
+    stale.write_bytes(stale.with_name("song.json").read_bytes())
+    stale.with_name("theirs.json").write_text("{}")
     studio.evaluate()
-    assert [path.name for path in stale.parent.iterdir()] == ["song.json"]
+    assert sorted(path.stem for path in stale.parent.iterdir()) == ["song", "theirs"]

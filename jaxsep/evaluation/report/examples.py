@@ -62,10 +62,11 @@ def _example(results: Results, systems: Sequence[System], index: int, rank: str,
     references = recording.references.excerpt(span)
 
     def read(estimates: SourceSet) -> dict[str, Block]:
-        matched = task.match(references, estimates).signals
-        found = {name: matched[name][:] for name in references.signals}
+        true = references.excerpt(slice(estimates.length))  # another tool's may be shorter
+        matched = task.match(true, estimates).signals
+        found = {name: matched[name][:] for name in true.signals}
         if task.permutation_invariant:  # such estimates have no sign or scale of their own
-            return {name: x * _best_gain(x, references.signals[name][:]) for name, x in found.items()}
+            return {name: x * _best_gain(x, true.signals[name][:]) for name, x in found.items()}
         return found
 
     audio: dict[tuple[int | None, str], Block] = {(None, name): x[:] for name, x in references.signals.items()}
