@@ -13,6 +13,7 @@ from jaxsep.audio.encodings import Encoding
 from jaxsep.audio.files import AudioFile, find_files, is_audio, visible
 from jaxsep.audio.writing import mark_of, write_sources
 from jaxsep.inference.separator import Blocks
+from jaxsep.runtime.command import say
 from jaxsep.runtime.errors import UserError
 from jaxsep.runtime.locks import Busy, take_lock
 
@@ -49,8 +50,9 @@ class Outputs:
             earlier = {file for file in folder.glob(f"*{encoding.suffix}") if mark_of(file) == f"{mark} as {file.stem}"}
             written, gain = write_sources(blocks, folder, audio, encoding, mark)
             if earlier.intersection(written):  # the rest of a result that this one replaces would no longer add up
-                for file in earlier.difference(written):
+                for file in sorted(earlier.difference(written)):
                     file.unlink()
+                    say(f"note: removed {file}, which belonged to the result that this one replaces")
         return folder, gain
 
     @contextmanager
