@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.compilation_cache import compilation_cache
 
+from jaxsep.layers.matmul import precision_of
 from jaxsep.profiler.flops import count_flops
 from jaxsep.profiler.layers import LISTED_LAYERS, layer_of
 from jaxsep.profiler.memory import peak_bytes
@@ -86,7 +87,7 @@ def matmul_ceiling(dtype: str) -> float:
     """The operations a second that one device reaches on a large square matmul."""
     size = 2048 if on_cpu() else 8192
     square = jnp.ones((size, size), dtype)
-    multiply = jax.jit(lambda x: jnp.dot(x, x, preferred_element_type=jnp.float32))
+    multiply = jax.jit(lambda x: jnp.dot(x, x, precision=precision_of(x), preferred_element_type=jnp.float32))
     times = []
     for _ in range(5):
         start = time.perf_counter()
