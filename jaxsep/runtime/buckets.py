@@ -29,12 +29,15 @@ def as_path(place: Path | str, name: str = "a path") -> Any:
             raise UserError(f"{error}, or under gs://") from None
     if not (bucket_and_key := str(place).removeprefix("gs:").lstrip("/")):
         raise UserError(f"{place} names no bucket; write gs://BUCKET/PATH")
+    import fsspec.config
     from etils import epath  # slow to import
 
+    # gcsfs would keep a listing for ever, although other machines write to the run.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     return epath.Path(f"gs://{bucket_and_key}")
 
 
-def retried(transfer: Callable[[], None], attempts: int) -> None:
+def retried(transfer: Callable[[], object], attempts: int) -> None:
     """Calls `transfer` up to `attempts` times, with exponential backoff. The last failure is raised as an OSError."""
     from google.api_core.retry import Retry  # slow to import
 
@@ -53,8 +56,7 @@ def upload(source: Path, target: Any) -> None:
         for child in source.iterdir():
             upload(child, target / child.name)
         return
-    with source.open("rb") as reader, target.open("wb") as writer:
-        shutil.copyfileobj(reader, writer)
+    target.write_bytes(source.read_bytes())  # in one write, because closing after a failed one commits what came before
 
 
 def download(source: Any, target: Path) -> None:

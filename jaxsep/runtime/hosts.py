@@ -32,6 +32,8 @@ def join(coordinator: str | None, count: int | None, index: int | None) -> None:
     if coordinator and not jax.distributed.is_initialized():
         _connect(coordinator, count, index)
     if jax.process_count() > 1:
+        if not jax.distributed.is_initialized():  # a TPU pod joins by itself, but Orbax needs JAX's coordinator
+            raise UserError("this machine is one of several hosts; add --coordinator auto on all of them")
         compile_everything_afresh()
         # The first collective on a set of devices has a short timeout, so it is run while the hosts are in step.
         gather([0])

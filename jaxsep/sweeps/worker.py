@@ -5,7 +5,7 @@ import itertools
 import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stderr
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from typing import TextIO, TypeVar
 
 import jax
@@ -51,15 +51,24 @@ def run_job(job: Callable[[], T], plugins: Sequence[str] = (), on_host: bool = F
     return job()
 
 
-def raising_on_stop() -> AbstractContextManager[None]:
-    """Within the block, the first stop signal raises `Interrupted`, so that files and processes are cleaned up."""
+class _Stop(BaseException):
+    """It passes through the `except Exception` of whatever a signal interrupts."""
+
+
+@contextmanager
+def raising_on_stop() -> Iterator[None]:
+    """The first stop signal ends the block with `Interrupted`, so that files and processes are cleaned up."""
     signals = itertools.count()
 
     def stop() -> None:
         if not next(signals):
-            raise Interrupted
+            raise _Stop
 
-    return on_stop_signals(stop)
+    try:
+        with on_stop_signals(stop):
+            yield
+    except _Stop:
+        raise Interrupted from None
 
 
 @contextmanager

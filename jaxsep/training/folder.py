@@ -39,7 +39,8 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
 
     def saved_steps(self) -> list[int]:
-        found = self.checkpoints.iterdir() if self.checkpoints.is_dir() else ()
+        # In a bucket, `is_dir` would take a network failure for a run without checkpoints.
+        found = self.checkpoints.iterdir() if self.checkpoints.exists() else ()
         return sorted(int(path.name) for path in found if path.name.isdigit())
 
     def stored_config(self) -> Config | None:
@@ -97,6 +98,10 @@ class BucketFolder(RunFolder):
     def saved_steps(self) -> list[int]:
         return [step for step in super().saved_steps() if self._marker(step).exists()]
 
+    def stored_config(self) -> Config | None:
+        retried(self.path.exists, 1)  # so that a lack of credentials is reported in one line
+        return super().stored_config()
+
     @contextmanager
     def claim(self, config: Config) -> Iterator[Path]:
         self.check_resumable(config)
@@ -116,7 +121,7 @@ class BucketFolder(RunFolder):
             work = self._copy(config).path
             stack.callback(self._remove_if_sent, work)
             if not self._unsent and (steps := self.saved_steps()):
-                self._download(work, steps[-1])
+                retried(lambda: self._download(work, steps[-1]), ATTEMPTS)
             yield work
 
     def _copy(self, config: Config) -> RunFolder:
@@ -124,7 +129,7 @@ class BucketFolder(RunFolder):
         return RunFolder(cache_folder(config.cache) / "runs" / digest([str(self.path), self._token]))
 
     def _remove_if_sent(self, work: Path) -> None:
-        if not self._unsent:
+        if not self._unsent and not any(work.glob("wandb/offline-run-*")):  # `wandb sync` needs those
             shutil.rmtree(work, ignore_errors=True)
 
     def _download(self, work: Path, step: int) -> None:

@@ -42,12 +42,15 @@ def train(config: Config, folder: RunFolder, on_metrics: OnMetrics | None = None
             folder.check_resumable(config)
         trainer = Trainer(config)  # bad data is refused before anything is written
     trainer.check_hosts_agree()
+    if hosts.gather([on_metrics is not None]).any():  # all hosts must pause at the same steps
+        on_metrics = on_metrics or (lambda *_: None)
     with closing(Run(config, folder, on_metrics)) as run:
         state = run.open(trainer)
         say(trainer.describe())
         begin_runs(trainer, [run], nullcontext)
         with stop_requests() as requested:  # to the end, since a second signal must not cut the last save short
             take_steps(trainer, [run], state, requested, nullcontext)
+    hosts.gather([0])  # the leader may have waited for its tracker longer than JAX waits for a host at exit
     return run
 
 

@@ -155,7 +155,8 @@ class Run:
                 self._logs.write({"step": step} | row, max((x / limit for x, limit in limits if limit), default=None))
             if self.on_metrics:
                 answer = self.on_metrics(step, {name: float(value) for name, value in row.items()})
-                self._stopped_by_callback = isinstance(answer, bool | np.bool_ | jax.Array) and bool(answer)
+                stop = isinstance(answer, bool | np.bool_ | jax.Array) and bool(answer)
+                self._stopped_by_callback = bool(hosts.gather([stop]).any())
         if streak >= self.config.max_bad_steps:
             raise UserError(
                 f"{streak} steps in a row were not finite, up to step {step}; any checkpoint is from before them."

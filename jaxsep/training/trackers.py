@@ -69,7 +69,7 @@ def tracking(tracker: str | None, folder: Path, scores: Mapping[str, float] | No
         follower.join(POLL_SECONDS if any(other.is_alive() for other in _unanswered) else CLOSE_SECONDS)
         if follower.is_alive():
             _unanswered.append(follower)
-            say(f"note: {tracker} does not answer; metrics.jsonl has every row, and resuming the run sends the rest")
+            say(f"note: {tracker} does not answer; metrics.jsonl has every row")
 
 
 class _Follower(threading.Thread):
