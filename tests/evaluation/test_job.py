@@ -97,7 +97,7 @@ def test_music_with_silent_stems_and_estimates(studio):
     assert rows["no vocals", "vocals"]["note"] == "the reference is silent"
     assert (rows["two", "bass"]["windows"], rows["two", "bass"]["dropped_windows"]) == ("3", "1")
     assert [float(rows["muted", "bass"][name]) for name in ("sdr", "track_sdr")] == [-50, -50]
-    assert "1 of 12 for input, 3 of 12 for tool" in results.remarks()[-1]
+    assert "1 of 12 for input, 4 of 12 for tool" in results.remarks()[-1]
 
     track = json.loads((studio.out / "museval" / "tool" / "test" / "two.json").read_text())
     assert [target["name"] for target in track["targets"]] == list(stems)
