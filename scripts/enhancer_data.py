@@ -57,13 +57,13 @@ def without_rumble(speech: Waveform) -> Waveform:
 
 def range_db(speech: Waveform) -> float:
     """How far the quietest twentieth of the frames lies below the mean power."""
-    frames = np.square(speech[: len(speech) // 512 * 512]).reshape(-1, 512).mean(1)
+    frames = np.square(without_rumble(speech)[: len(speech) // 512 * 512]).reshape(-1, 512).mean(1)
     return 10 * np.log10(frames.mean() / (np.quantile(frames, 0.05) + 1e-20))
 
 
 def cleanest(paths: Iterable[Path], clips: int) -> Iterator[Waveform]:
     """Joins one speaker's cleanest utterances into at most so many clips. The noisy ones are never used."""
-    utterances = sorted((without_rumble(read(path)) for path in sorted(paths)), key=range_db, reverse=True)
+    utterances = sorted(map(read, sorted(paths)), key=range_db, reverse=True)
     clean = (at_level(utterance, 0.05) for utterance in utterances if range_db(utterance) >= MIN_RANGE_DB)
     for _ in range(clips):
         clip = np.zeros(0)
@@ -77,7 +77,8 @@ def speech_clips(sources: Path) -> Iterator[tuple[str, Waveform]]:
     """Each clip of dry speech, named SPEAKER/NUMBER."""
     # Reversed, so that each reader keeps their first utterance.
     readers = {path.name.split("-")[0]: path for path in sorted(sources.glob("LibriSpeech/**/*.flac"), reverse=True)}
-    speakers = {f"ls{reader}": cleanest([path], 1) for reader, path in readers.items()}
+    # These are neither picked nor filtered. A network that never hears a faint floor or rumble alters clean speech.
+    speakers: dict[str, Iterable[Waveform]] = {f"ls{reader}": [read(path)] for reader, path in readers.items()}
     speakers |= {name: cleanest(sources.glob(pattern), CLIPS_PER_VOICE) for name, pattern in VOICES.items()}
     speakers |= {f"digits{path.name}": cleanest(path.glob("*_?.wav"), 1) for path in sources.glob("AudioMNIST/data/??")}
     for speaker, clips in speakers.items():
