@@ -5,6 +5,7 @@ from pathlib import Path
 WEIGHTS_NAME = "model.safetensors"
 SHIPPED = "compact"
 SHIPPED_WEIGHTS = Path(__file__).parents[1] / "pretrained" / WEIGHTS_NAME
+SHIPPED_CONFIG = SHIPPED_WEIGHTS.with_name("config.toml")
 
 
 def means_shipped(target: str) -> bool:

@@ -6,10 +6,11 @@ from typing import Any
 
 from jaxsep import registry
 from jaxsep.inference.hub import PUBLISHED, means_published
-from jaxsep.inference.shipped import means_shipped
+from jaxsep.inference.shipped import SHIPPED, SHIPPED_CONFIG, means_shipped
 from jaxsep.runtime.buckets import as_path, is_remote
 from jaxsep.runtime.storage import cache_folder, local_path
 from jaxsep.training.config import LIMITS, Config
+from jaxsep.training.settings_file import read_settings
 from jaxsep.training.trackers import check_tracker
 
 DEMO_VERSION = 1  # raise it when the generated audio changes
@@ -43,7 +44,8 @@ def _filled_in(config: Config, stored: Config | None) -> Config:
     filled |= _inherited(config, before)
     wanted = filled.get("model.sources", config.model.sources)
     filled["model.sources"] = config.mixing.source_names(filled["data"], wanted)
-    filled |= {name: before.get(name, value) for name, value in implied_defaults(config).items()}
+    implied = implied_defaults(config)
+    filled |= {name: before[name] for name in implied if name in before} if stored else implied
     if "batch_size" not in config.stated:
         multiple = data_mesh(config.devices).size * config.accumulate
         filled["batch_size"] = before.get("batch_size", -(-config.batch_size // multiple) * multiple)
@@ -70,6 +72,9 @@ def implied_defaults(config: Config) -> dict[str, Any]:
     implied: dict[str, Any] = {}
     if config.init_from:  # fine-tuning is for the user's own noise
         implied["mix.generated"] = 0
+        if config.init_from == SHIPPED and config.task == "enhancement":  # or it would unlearn what these taught it
+            kept = ("mix.uneven",) if {"loss.kind", "loss.weights"} & config.stated.keys() else ("mix.uneven", "loss.")
+            implied |= {name: x for name, x in read_settings(SHIPPED_CONFIG).items() if name.startswith(kept)}
     elif not registry.find_task(config.task).sources_add_up and _may_have_residual(config) and _is_noisy(config):
         implied |= {"model.difference": False, "model.residual": False}  # the last talker would get all the noise
     return {name: value for name, value in implied.items() if name in config.fields().keys() - config.stated.keys()}

@@ -1,5 +1,7 @@
 """The weights in the package."""
 
+import itertools
+
 import numpy as np
 import pytest
 import soxr
@@ -7,7 +9,7 @@ import soxr
 import jaxsep
 from jaxsep.audio.files import AudioFile, find_audio
 from jaxsep.data import synthetic
-from jaxsep.inference.shipped import SHIPPED_WEIGHTS
+from jaxsep.inference.shipped import SHIPPED_CONFIG, SHIPPED_WEIGHTS
 from jaxsep.inference.weights import read_weights
 from jaxsep.metrics import si_sdr
 from jaxsep.training.config import Config
@@ -32,13 +34,25 @@ def noisy(clean):
 
 def test_they_are_small_and_come_with_their_config():
     assert SHIPPED_WEIGHTS.stat().st_size < 2e6
-    changes = read_settings(SHIPPED_WEIGHTS.with_name("config.toml"))
+    changes = read_settings(SHIPPED_CONFIG)
     assert Config.resolve(changes.pop("model"), None, changes).model == read_weights(SHIPPED_WEIGHTS).model
 
 
 def test_they_beat_logmmse_and_spare_clean_speech(enhance, clean, noisy):
     assert si_sdr(clean, enhance(noisy)) > si_sdr(clean, jaxsep.load("logmmse")(noisy, 16000)["speech"]) + 1
     assert si_sdr(clean, enhance(clean)) > 20
+
+
+def test_a_talker_40_db_below_another_comes_out_no_worse_than_they_went_in(enhance, recordings):
+    files = [AudioFile(path).read()[:128_000, 0] for path in find_audio(recordings / "speech" / "train")[:9]]
+    voices = [synthetic.at_level(voice, 0.04) for voice in files if len(voice) == 128_000]
+    turn, noise = np.arange(128_000) // 32_000 % 2 == 1, synthetic.noises(0, 8, 16000)["pink"]
+    gains = []
+    for loud, quiet in itertools.pairwise(voices):
+        both = np.where(turn, 0.01 * quiet, loud)
+        noisy = both + synthetic.at_level(noise, 4e-5)
+        gains.append(si_sdr(both[turn], enhance(noisy)[turn]) - si_sdr(both[turn], noisy[turn]))
+    assert gains[0] > 0 and np.mean(gains) > 0
 
 
 def test_noise_alone_is_removed(enhance):

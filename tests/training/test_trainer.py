@@ -57,6 +57,16 @@ def test_fine_tuning_trains_on_the_given_noise_alone(speech):
     assert generated(init_from="compact", stored=Config.resolve("compact")) == 0.6
 
 
+def test_fine_tuning_the_shipped_weights_keeps_their_loss_and_their_uneven_talkers(speech):
+    def chosen(**changes):
+        config = config_for(speech, "compact", init_from="compact", **changes)
+        return config.loss["kind"], config.mixing.uneven
+
+    assert chosen() == ("compressed+disturbance", 0.15)
+    assert chosen(**{"loss.kind": "mae"}) == ("mae", 0.15)
+    assert chosen(stored=Config.resolve("compact")) == ("compressed", 0)  # a run that began without them resumes
+
+
 @pytest.mark.slow
 def test_an_old_runs_best_score_is_not_held_against_new_examples(tmp_path, capsys):
     synthetic.write_speech(tmp_path / "data", speakers=3, seconds=1)
