@@ -17,7 +17,7 @@ from jaxsep.runtime.storage import local_path
 from jaxsep.tasks.cases import Case, SourceSet, StoredCase, decode
 from jaxsep.tasks.plan import Plan
 
-USUAL_STEMS = ("vocals", "drums", "bass", "guitar", "piano")  # a list, so that a copy of the mixture is never added
+USUAL_STEMS = ("vocals", "drums", "bass", "guitar", "piano")  # by name, so that a copy of the mixture is not added
 
 
 class FolderSystem(System):
