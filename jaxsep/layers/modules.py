@@ -31,6 +31,7 @@ class Affine(nn.Module, kw_only=True):
 
     Args:
         dtype: the type of matmul operands. The weights are float32.
+        gain: multiplies the kernel's usual starting values.
         rescale: starts the kernel's standard deviation at the geometric mean of this and the usual one, as Demucs does.
 
     Examples:
@@ -39,6 +40,7 @@ class Affine(nn.Module, kw_only=True):
     """
 
     dtype: DTypeLike = jnp.float32
+    gain: float = 1.0
     rescale: float | None = None
 
     @nn.nowrap
@@ -47,16 +49,16 @@ class Affine(nn.Module, kw_only=True):
 
         Args:
             shape: the kernel's, with the output features last.
-            fan_in: the kernel starts uniform within 1/√fan_in.
+            fan_in: the kernel starts uniform within gain/√fan_in.
         """
-        bound = fan_in**-0.5
+        bound = self.gain * fan_in**-0.5
         if self.rescale:
             bound /= np.sqrt(bound / np.sqrt(3) / self.rescale)
         return self.param("kernel", uniform(bound), shape), self.param("bias", nn.initializers.zeros, shape[-1:])
 
 
 class Dense(Affine):
-    """A linear map of the last axis, with a bias. It also takes the `dtype` and `rescale` of `Affine`.
+    """A linear map of the last axis, with a bias. It also takes the arguments of `Affine`.
 
     Args:
         features: the number of outputs.
@@ -75,7 +77,7 @@ class Dense(Affine):
 
 
 class Conv(Affine):
-    """A convolution over (batch, steps, channels). It also takes the `dtype` and `rescale` of `Affine`.
+    """A convolution over (batch, steps, channels). It also takes the arguments of `Affine`.
 
     Args:
         features: the output channels.
@@ -123,7 +125,7 @@ class Conv(Affine):
 
 
 class ConvTranspose(Affine):
-    """The adjoint of a strided `Conv`. It also takes the `dtype` and `rescale` of `Affine`.
+    """The adjoint of a strided `Conv`. It also takes the arguments of `Affine`.
 
     Args:
         features: the output channels.

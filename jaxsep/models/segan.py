@@ -15,6 +15,7 @@ from jaxsep.runtime.errors import UserError
 from jaxsep.runtime.settings import setting
 
 WIDTH, STRIDE = 31, 2
+HE_GAIN = 2.38  # keeps the level through a PReLU layer; with no norms, the usual start loses 7.5 dB in each
 
 
 class Generator(Model):
@@ -50,7 +51,7 @@ class Generator(Model):
         """Returns all the sources but the last, with the pre-emphasis and the scale of `noisy`."""
         x, skips = noisy, []
         for i, features in enumerate(self.widths):
-            x = self.block(Conv)(features, WIDTH, STRIDE, dtype=self.dtype, name=f"encoder{i}")(x)
+            x = self.block(Conv)(features, WIDTH, STRIDE, dtype=self.dtype, gain=HE_GAIN, name=f"encoder{i}")(x)
             x = PRelu(name=f"encoder{i}_prelu")(x)
             skips.append(x)
         if self.latent:  # outside training it is one fixed draw, so that results repeat
@@ -58,12 +59,19 @@ class Generator(Model):
             latent = jax.random.normal(key, (rows, *x.shape[1:])).astype(x.dtype)
             x = jnp.concatenate([x, jnp.broadcast_to(latent, x.shape)], -1)
         for i in reversed(range(len(self.widths) - 1)):
-            x = self.block(ConvTranspose)(self.widths[i], WIDTH, STRIDE, dtype=self.dtype, name=f"decoder{i}")(x)
+            features, gain = self.widths[i], HE_GAIN * by_inputs(x.shape[2], self.widths[i])
+            x = self.block(ConvTranspose)(features, WIDTH, STRIDE, dtype=self.dtype, gain=gain, name=f"decoder{i}")(x)
             x = jnp.concatenate([PRelu(name=f"decoder{i}_prelu")(x), skips[i]], -1)
         outputs, channels = len(self.sources) - 1, noisy.shape[2]
-        y = ConvTranspose(outputs * channels, WIDTH, STRIDE, name="output")(x)  # audio is float32
+        gain = 0 if self.residual else by_inputs(x.shape[2], outputs * channels)  # a residual starts by adding nothing
+        y = ConvTranspose(outputs * channels, WIDTH, STRIDE, gain=gain, name="output")(x)  # audio is float32
         y = y.reshape(*noisy.shape[:2], outputs, channels).swapaxes(1, 2)
         return noisy[:, None] + y if self.residual else y
+
+
+def by_inputs(inputs: int, outputs: int) -> float:
+    """The gain that scales a transposed kernel by the inputs that reach each output, and not by its outputs."""
+    return (STRIDE * outputs / inputs) ** 0.5
 
 
 def pre_emphasise(audio: Float[Array, "*batch samples channels"], emphasis: float) -> Array:
