@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from jaxsep.runtime.errors import UserError
 
+MAX_CHANNELS = 256
 SURROUND_CHANNELS = 8
 """An axis of at most this length may hold the channels, however short the other axes are."""
 

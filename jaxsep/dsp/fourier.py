@@ -30,10 +30,10 @@ def pad_end(array: Array, size: int) -> Array:
     return pad_axis(array[..., :size], -1, 0, max(size - array.shape[-1], 0))
 
 
-def pad_axis(array: Array, axis: int, before: int, after: int) -> Array:
+def pad_axis(array: Array, axis: int, before: int, after: int, mode: str = "constant") -> Array:
     widths = [(0, 0)] * array.ndim
     widths[axis] = (before, after)
-    return jnp.pad(array, widths)
+    return jnp.pad(array, widths, mode)
 
 
 def frame(audio: Float[Array, "... samples"], size: int, hop: int) -> Float[Array, "... frames size"]:

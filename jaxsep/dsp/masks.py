@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Inexact
 
+from jaxsep.dsp.fourier import pad_axis
+
 SMOOTHING_CONTEXT = 1
 """The number of frames on each side that `smooth_crosstalk` reads."""
 
@@ -81,9 +83,7 @@ def smooth_crosstalk(magnitude: Float[ArrayLike, "... frames bins"]) -> Float[Ar
 
 
 def _neighbours(array: Array, axis: int, mode: str) -> tuple[Array, Array]:
-    widths = [(0, 0)] * array.ndim
-    widths[axis] = (1, 1)
-    padded = jnp.pad(array, widths, mode)
+    padded = pad_axis(array, axis, 1, 1, mode)
     return jax.lax.slice_in_dim(padded, 0, -2, axis=axis), jax.lax.slice_in_dim(padded, 2, None, axis=axis)
 
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxsep.audio.files import AudioFile
 from jaxsep.audio.resample import Block, resample_blocks
+from jaxsep.audio.samples import MAX_CHANNELS
 from jaxsep.audio.stream import Method, Stream
 from jaxsep.inference.batching import Batcher
 from jaxsep.inference.recording import BlockReader, Mixture, Recording, fit
@@ -17,7 +18,6 @@ from jaxsep.inference.windows import from_rows
 from jaxsep.runtime.errors import UserError
 from jaxsep.runtime.settings import setting
 
-MAX_CHANNELS = 256
 MIN_RATE, MAX_RATE = 1000, 768_000
 
 Blocks = Iterator[dict[str, Block]]

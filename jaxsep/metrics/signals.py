@@ -9,11 +9,10 @@ import numpy as np
 from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jaxsep.audio.samples import as_floats
+from jaxsep.audio.samples import MAX_CHANNELS, as_floats
 from jaxsep.runtime.errors import UserError
 
 TINY = float(np.finfo(np.float64).tiny)
-MAX_CHANNELS = 256
 
 
 class Unscorable(UserError):

@@ -71,7 +71,7 @@ class Curves(NamedTuple):
     ticks: list[tuple[float, str]]
     lines: list[list[tuple[float, float]]]
     """By system."""
-    across: str = "SNR of the mixture, dB"
+    across: str
     others: Sequence[tuple[str, float, float]] = ()
     """Labelled points that have no colour of their own."""
 
