@@ -119,7 +119,7 @@ class Run:
                 temporary.write_text(self.config.to_toml(), "utf-8")
             write_recordings(self.config, self._work)
             self._logs = Logs(self._work / METRICS_NAME, self._work / EVENTS_NAME, self.step)
-            self._resources.enter_context(tracking(self.config.tracker, self._work))
+            self._resources.enter_context(tracking(self.config.tracker, self._work, name=self.folder.name))
             self._resources.enter_context(closing(self._logs))
             manager = checkpoints.checkpoint_manager(self._work / "checkpoints")
             self._checkpoints = self._resources.enter_context(manager)

@@ -44,13 +44,16 @@ def check_tracker(tracker: str | None) -> None:
 
 
 @contextmanager
-def tracking(tracker: str | None, folder: Path, scores: Mapping[str, float] | None = None) -> Iterator[None]:
+def tracking(
+    tracker: str | None, folder: Path, scores: Mapping[str, float] | None = None, name: str | None = None
+) -> Iterator[None]:
     """Within the block, the rows of a run's metrics.jsonl go to the tracked run that the folder belongs to.
 
     Args:
         tracker: "wandb", "mlflow" or None.
         folder: A run folder with its config.toml. Its tracker.json keeps the tracked run's id and the last step sent.
         scores: Final scores to add to the tracked run.
+        name: What the tracker calls the run; by default the folder's name.
 
     Examples:
         >>> with tracking(None, Path("runs/m1")):
@@ -59,7 +62,7 @@ def tracking(tracker: str | None, folder: Path, scores: Mapping[str, float] | No
     if not tracker:
         yield
         return
-    follower = _Follower(tracker, folder, scores or {})
+    follower = _Follower(tracker, folder, scores or {}, name or folder.name)
     follower.start()
     try:
         yield
@@ -73,8 +76,8 @@ def tracking(tracker: str | None, folder: Path, scores: Mapping[str, float] | No
 
 
 class _Follower(threading.Thread):
-    def __init__(self, tracker: str, folder: Path, scores: Mapping[str, float]) -> None:
-        super().__init__(daemon=True)
+    def __init__(self, tracker: str, folder: Path, scores: Mapping[str, float], name: str) -> None:
+        super().__init__(name=name, daemon=True)
         self.tracker, self.folder, self.scores = tracker, folder, scores
         self.ended = threading.Event()
         self._client: _Wandb | _Mlflow | None = None
@@ -105,7 +108,8 @@ class _Follower(threading.Thread):
 
         if not self._client:
             settings = read_settings(self.folder / "config.toml")
-            self._client = (_Wandb if self.tracker == "wandb" else _Mlflow)(state["id"], self.folder, settings)
+            client = _Wandb if self.tracker == "wandb" else _Mlflow
+            self._client = client(state["id"], self.name, self.folder, settings)
         remember(id=self._client.id, step=state["step"] if state["id"] == self._client.id else 0)
         for batch in self._batches():
             # After a kill, the steps since the last checkpoint are taken again, and were sent already.
@@ -134,7 +138,7 @@ def _sweep_of(folder: Path) -> str | None:
 
 
 class _Wandb:
-    def __init__(self, run_id: str | None, folder: Path, settings: dict[str, Any]) -> None:
+    def __init__(self, run_id: str | None, run_name: str, folder: Path, settings: dict[str, Any]) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
@@ -143,7 +147,7 @@ class _Wandb:
             project=os.environ.get("WANDB_PROJECT", PROJECT),
             dir=os.environ.get("WANDB_DIR", folder),
             id=self.id,
-            name=folder.name,
+            name=run_name,
             group=_sweep_of(folder),
             config=settings,
             allow_val_change=True,
@@ -162,7 +166,7 @@ class _Wandb:
 
 
 class _Mlflow:
-    def __init__(self, run_id: str | None, folder: Path, settings: dict[str, Any]) -> None:
+    def __init__(self, run_id: str | None, run_name: str, folder: Path, settings: dict[str, Any]) -> None:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         from mlflow import MlflowClient, MlflowException
         from mlflow.entities import Param, RunTag
@@ -182,7 +186,7 @@ class _Mlflow:
             found = client.get_experiment_by_name(name)
             experiment = found.experiment_id if found else client.create_experiment(name)
             tags = {"sweep": sweep} if (sweep := _sweep_of(folder)) else {}
-            run_id = client.create_run(experiment, tags=tags, run_name=folder.name).info.run_id
+            run_id = client.create_run(experiment, tags=tags, run_name=run_name).info.run_id
         self.id: str = run_id
         client.update_run(run_id, "RUNNING")
         # A parameter can never change, so a new value, as of `steps` on a resume, becomes a tag.

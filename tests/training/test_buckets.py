@@ -4,6 +4,7 @@ import re
 import time
 from pathlib import Path
 from typing import ClassVar
+from unittest.mock import Mock
 
 import fsspec
 import numpy as np
@@ -13,7 +14,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import jaxsep
 from jaxsep import train
-from jaxsep.training import folder
+from jaxsep.training import completion, folder, trackers
 
 RUN = "gs://bucket/runs/m1"
 
@@ -80,6 +81,14 @@ def test_a_run_in_a_bucket_outlasts_an_outage_and_equals_a_local_one(
     assert len(jaxsep.load(f"{RUN}:overlap=0.5")(np.ones(9), 8000)) == 4
     with pytest.raises(jaxsep.UserError, match="seed = 0, not 1"):
         train.main([*tiny_m1, "--out", RUN, "--seed", "1"])
+
+
+def test_a_tracker_names_the_run_after_its_folder_in_the_bucket(tiny_m1, monkeypatch):
+    client = Mock(return_value=Mock(id="first"))
+    monkeypatch.setattr(trackers, "_Mlflow", client)
+    monkeypatch.setattr(completion, "check_tracker", Mock())
+    train.main([*tiny_m1, "--out", RUN, "--steps", "1", "--tracker", "mlflow"])
+    assert client.call_args.args[:2] == (None, "m1")
 
 
 def test_the_newer_of_two_commands_owns_the_run():

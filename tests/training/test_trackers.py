@@ -45,7 +45,7 @@ def run(tmp_path, monkeypatch):
     """A run folder, and a client whose `log` the test supplies."""
 
     class Client:
-        def __init__(self, run_id, folder, settings):
+        def __init__(self, run_id, run_name, folder, settings):
             self.id = run_id or "first"
 
         def close(self, *_):
