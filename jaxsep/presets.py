@@ -33,8 +33,10 @@ DEFAULTS: dict[str, Settings] = {
 
 _WAVE_U_NET: dict[str, Settings] = {
     "paper": AS_PUBLISHED | {"batch_size": 16, "learning_rate": 1e-4, "patience": 20, "loss.kind": "mae"},
-    "small": SMALL_MUSIC | {"model.depth": 5, "model.width": 16, "model.growth": "add"},
-}
+    "small": SMALL_MUSIC | {
+        "model.depth": 5, "model.width": 16, "model.growth": "add", "optimizer": "muon", "learning_rate": 6e-3,
+    },
+}  # fmt: skip
 _PAPER_MASK = AS_PUBLISHED | {"learning_rate": 1e-5}
 _DENSE_MASK: dict[str, Settings] = {"paper": _PAPER_MASK, "small": SMALL_SPEECH | {"model.width": 256}}
 

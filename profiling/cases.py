@@ -29,16 +29,15 @@ ODD = {
 } | dict.fromkeys(["lstm", "dnn", "cnn", "compact"], MONO | {"model.segment": 160_001})
 # The twins have no Muon, no random filters and no averaging, and the waveform ones only the papers' loss.
 LIKE_THE_TWINS = {"average": 0, "clip_norm": None}
+MUSIC = {"loss.kind": "mae", "optimizer": "adam"}
 COMPACT = {"optimizer": "adam", "weight_decay": 0, "mix.filter_db": 0, "mix.narrow": 0, "mix.generated": 0}
 
 
 def request(model: str, shape: str) -> Config:
     music = registry.find(model).task == "music"
-    changes = (
-        LIKE_THE_TWINS | {"devices": 1} | ({"loss.kind": "mae"} if music else COMPACT if model == "compact" else {})
-    )
+    changes = LIKE_THE_TWINS | {"devices": 1} | (MUSIC if music else COMPACT if model == "compact" else {})
     if model == "roformer":  # msst would also drop attention weights, and it has no magnitudes
-        changes |= {"model.dropout": 0, "model.magnitudes": False, "optimizer": "adam", "weight_decay": 0}
+        changes |= {"model.dropout": 0, "model.magnitudes": False, "weight_decay": 0}
         if shape != "small" and on_cpu():  # all six blocks and four masks would need over 8 GB
             changes |= {"model.depth": 2, "model.sources": ("vocals", "other"), "model.residual": True}
     if shape == "odd":

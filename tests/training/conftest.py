@@ -5,4 +5,5 @@ import pytest
 def tiny_m1(songs):
     """Flags for a run that compiles in seconds. Batch norm makes it the hardest case for devices and resumes."""
     size = "--model.depth 2 --model.width 8 --model.segment 256 --model.rate 8000 --model.norm batch"
-    return [*f"--model m1 --preset small {size} --epoch-steps 20 --valid-examples 16".split(), "--data", str(songs)]
+    training = "--optimizer adam --learning-rate 3e-3 --epoch-steps 20 --valid-examples 16"
+    return [*f"--model m1 --preset small {size} {training}".split(), "--data", str(songs)]

@@ -11,6 +11,7 @@ from jaxsep.training.trainer import Trainer
 @pytest.fixture(scope="module")
 def make(songs):
     size = {"model.depth": 2, "model.width": 8, "model.segment": 258, "model.rate": 8000, "data": str(songs)}
+    size["optimizer"] = "adam"  # whose first moment shows the gradient
     return lambda **changes: Trainer(complete(Config.resolve("waveunet", "small", size | changes)))
 
 
